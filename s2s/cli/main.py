@@ -1,0 +1,89 @@
+"""The `s2s` command: finds a subcommand, and turns whatever ends it into an exit code."""
+
+import importlib
+import logging
+import signal
+import sys
+import traceback
+from types import FrameType
+from typing import NoReturn
+
+import click
+
+from s2s import __version__
+from s2s.cli.pipe import use_utf8
+from s2s.errors import S2SError, unknown_name
+
+COMMANDS = ("prepare", "tokenize", "train", "average", "decode", "score", "inspect", "bench")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS:
+            return getattr(importlib.import_module(f"s2s.cli.{cmd_name}"), cmd_name)
+        if ctx.resilient_parsing:
+            return None
+        raise unknown_name("command", cmd_name, COMMANDS)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="s2s %(version)s")
+@click.option("--debug", is_flag=True, expose_value=False, help="Show tracebacks.")
+def s2s() -> None:
+    """From raw data to a scored model, in commands that pipe.
+
+    \b
+      s2s prepare translate --train train.en train.de \\
+        | s2s tokenize | s2s train | s2s average | s2s decode | s2s score
+    """
+
+
+class _Messages(logging.Handler):
+    """Looks stderr up for each message, because a progress bar swaps it to print above itself."""
+
+    def __init__(self, command: str) -> None:
+        super().__init__()
+        self.command = command
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        sys.stderr.write(f"{self.command}: {level}{record.getMessage()}\n")
+
+
+def _exit_on_signal(number: int, frame: FrameType | None) -> NoReturn:
+    sys.exit(128 + number)
+
+
+def main() -> NoReturn:
+    arguments = sys.argv[1:]
+    command = next((f"s2s {word}" for word in arguments if word in COMMANDS), "s2s")
+    log = logging.getLogger("s2s")
+    log.addHandler(_Messages(command))
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _exit_on_signal)
+    use_utf8()
+    try:
+        sys.exit(s2s.main(arguments, prog_name="s2s", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+    except click.ClickException as error:
+        log.error("%s (see `%s --help`)", error.format_message().rstrip("."), command)
+    except Exception as error:
+        if "--debug" in arguments:
+            traceback.print_exc()
+        log.error("%s", _describe(error))
+    sys.exit(2)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, S2SError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    first_line = str(error).partition("\n")[0]
+    return f"{type(error).__name__}: {first_line} (--debug shows the traceback)"

@@ -1,0 +1,52 @@
+"""A command's place in a pipe: artifact paths come in on stdin, and only results go to stdout."""
+
+import io
+import os
+import signal
+import sys
+from typing import TextIO
+
+import click
+
+from s2s.errors import S2SError
+
+_results: TextIO = sys.stdout
+
+
+def use_utf8() -> None:
+    """Write UTF-8 whatever the locale."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
+
+
+def divert_stdout() -> None:
+    """From here on, anything that a library prints, even from C, goes to stderr."""
+    global _results
+    if _results is sys.stdout:
+        _results = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="surrogateescape")
+        os.dup2(2, 1)
+
+
+def emit(*lines: object) -> None:
+    """Write lines to the real stdout, at once. If its reader has left, exit as `cat` would."""
+    try:
+        _results.write("".join(f"{line}\n" for line in lines))
+        _results.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), _results.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+
+
+def artifact_path(argument: str | None) -> str:
+    """`argument`, or if that is left out or "-", the path that the previous stage printed."""
+    if argument == "":
+        raise S2SError("the path is empty: an earlier stage failed or printed nothing")
+    if argument is not None and argument != "-":
+        return argument
+    if sys.stdin.isatty():
+        raise click.exceptions.NoArgsIsHelpError(click.get_current_context())
+    path = os.fsdecode(sys.stdin.buffer.readline(4096)).rstrip("\r\n")
+    if not path:
+        raise S2SError("no path on stdin: an earlier stage failed or printed nothing")
+    return path

@@ -1,0 +1,1 @@
+"""Metrics as per-example statistics that sum exactly."""

@@ -1,0 +1,1 @@
+"""Artifacts on disk: manifests, atomic publishing, shards and the line reader."""

@@ -1,0 +1,79 @@
+"""Reading an artifact: a folder and its manifest."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from s2s.errors import S2SError
+from s2s.store.manifest import MANIFEST, Link, Manifest
+
+# A run has this manifest, which lists no files, from its start; `manifest.json` comes at its end.
+RUN_MANIFEST = "run.json"
+
+PathLike = str | os.PathLike[str]
+
+
+def is_artifact(path: PathLike) -> bool:
+    return (Path(path) / MANIFEST).is_file() or (Path(path) / RUN_MANIFEST).is_file()
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """Stages return these, and take them wherever they take a path."""
+
+    path: Path
+    manifest: Manifest
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @classmethod
+    def open(cls, path: PathLike, *kinds: str) -> "Artifact":
+        """Open the artifact at `path`, which must be one of `kinds` if any are given."""
+        folder = Path(path)
+        if folder.name == MANIFEST:  # As a Makefile's `$<` gives it.
+            folder = folder.parent
+        wanted = " or ".join(kinds) or "artifact"
+        if not folder.exists():
+            raise S2SError(f"{folder}: no such {wanted}")
+        if not is_artifact(folder):
+            raise S2SError(f"{folder}: not an s2s {wanted} (a folder with a {MANIFEST})")
+        manifest = Manifest.read(folder, MANIFEST if (folder / MANIFEST).exists() else RUN_MANIFEST)
+        if kinds and manifest.kind not in kinds:
+            raise S2SError(f"{folder}: its kind is {manifest.kind}, but {wanted} is needed here")
+        artifact = cls(folder, manifest)
+        if damaged := artifact.damaged_files():
+            raise S2SError(
+                f"{folder / damaged[0]}: missing or changed since it was written; "
+                f"run `s2s {manifest.stage}` again"
+            )
+        return artifact
+
+    def damaged_files(self) -> list[str]:
+        """The listed files that are missing or have another size."""
+        return [
+            name
+            for name, entry in self.manifest.files.items()
+            if not (self.path / name).is_file() or (self.path / name).stat().st_size != entry.bytes
+        ]
+
+    def link_from(self, folder: Path) -> Link:
+        return Link(os.path.relpath(self.path.resolve(), folder.resolve()), self.manifest.digest)
+
+    def input_path(self, role: str) -> Path:
+        return (self.path / self.manifest.inputs[role].path).resolve()
+
+    def follow(self, role: str, remedy: str) -> "Artifact":
+        """Open the input in `role`, if it is still what this artifact was made from."""
+        if role not in self.manifest.inputs:
+            raise S2SError(f"{self.path}: records no {role}; {remedy}")
+        path = self.input_path(role)
+        if not is_artifact(path):
+            raise S2SError(f"{self.path}: its {role} is no longer at {path}; {remedy}")
+        found = Artifact.open(path)
+        if found.manifest.digest != self.manifest.inputs[role].digest:
+            raise S2SError(f"{self.path}: its {role} at {path} has been replaced; {remedy}")
+        return found
