@@ -40,7 +40,7 @@ def writer_lock(target: Path) -> Iterator[Path]:
 def _acquire(path: Path, target: Path) -> BinaryIO:
     while True:
         path.parent.mkdir(parents=True, exist_ok=True)
-        # The holder removes the file as it leaves, so a lock counts only if the file is still there.
+        # The holder removes the file as it leaves, so a lock counts only on a file still there.
         with suppress(FileNotFoundError):
             file = path.open("ab")
             try:
