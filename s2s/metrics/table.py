@@ -1,0 +1,56 @@
+"""The table of metrics, by name."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from s2s.errors import S2SError, unknown_name
+from s2s.metrics.error_rates import CharacterErrorRate, SentenceErrorRate, WordErrorRate
+from s2s.metrics.metric import Metric, Settings, total
+from s2s.metrics.scripts import ScriptCensus
+from s2s.metrics.translation import Bleu, Chrf, Ter
+
+
+@dataclass(frozen=True)
+class MetricKind:
+    build: Callable[[Settings], Metric]
+    higher_is_better: bool
+
+
+METRICS = {
+    "bleu": MetricKind(Bleu, higher_is_better=True),
+    "chrf": MetricKind(Chrf, higher_is_better=True),
+    "chrf++": MetricKind(partial(Chrf, word_order=2), higher_is_better=True),
+    "ter": MetricKind(Ter, higher_is_better=False),
+    "wer": MetricKind(WordErrorRate, higher_is_better=False),
+    "cer": MetricKind(CharacterErrorRate, higher_is_better=False),
+    "ser": MetricKind(SentenceErrorRate, higher_is_better=False),
+}
+
+
+def metric_name(name: str) -> str:
+    """`name` as the table spells it."""
+    if name.lower() not in METRICS:
+        raise unknown_name("metric", name, METRICS)
+    return name.lower()
+
+
+def higher_is_better(name: str) -> bool:
+    return METRICS[metric_name(name)].higher_is_better
+
+
+def corpus_score(
+    name: str, hypotheses: Sequence[str], references: Sequence[str], language: str | None = None
+) -> float:
+    """What `s2s score` would print for text in memory, with one reference for each hypothesis.
+
+    >>> corpus_score("wer", ["a dog runs off"], ["the dog runs off"])
+    25.0
+    """
+    kind = METRICS[metric_name(name)]
+    if len(hypotheses) != len(references):
+        raise S2SError(f"{len(hypotheses):,} hypotheses, but {len(references):,} references")
+    if not any(reference.strip() for reference in references):
+        raise S2SError(f"{name} is undefined: there are no references, or all are empty")
+    metric = kind.build(Settings(ScriptCensus(references).script(language)))
+    return metric.score(total(metric.statistics(hypotheses, [[text] for text in references])))
