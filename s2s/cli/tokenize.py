@@ -1,0 +1,40 @@
+"""`s2s tokenize`."""
+
+import click
+
+from s2s.cli.options import Command, output_option
+from s2s.cli.pipe import artifact_path, emit
+
+
+@click.command(cls=Command)
+@click.argument("dataset", required=False)
+@click.option(
+    "--vocab-size",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The most ids that the vocabulary may have.  [default: to suit the corpus]",
+)
+@click.option(
+    "--type",
+    type=click.Choice(["bpe", "unigram", "char", "word"]),
+    help="How text is cut into pieces.  [default: bpe]",
+)
+@click.option("--like", metavar="MODEL", help="Reuse the tokenizer of a model, run or dataset.")
+@output_option
+def tokenize(
+    dataset: str | None,
+    vocab_size: int | None,
+    type: str | None,
+    like: str | None,
+    output: str | None,
+) -> None:
+    """Learn a vocabulary and turn a dataset's text into ids.
+
+    Source and target share one vocabulary, and any text survives the trip to ids and back.
+    DATASET is read from stdin if it is left out.
+    """
+    from s2s.stages.tokenize import tokenize
+
+    path = artifact_path(dataset)
+    like = None if like is None else artifact_path(like)
+    emit(tokenize(path, vocab_size=vocab_size, type=type, like=like, output=output))

@@ -1,0 +1,32 @@
+"""s2s's own artifacts as corpora: a model's output beside its input, or a split of a dataset."""
+
+from collections.abc import Iterator
+
+from s2s.corpora.rows import Reading, Row, directed_rows
+from s2s.errors import S2SError
+from s2s.schema import CORPUS, ID, OUTPUT, SCORE, SPLITS
+from s2s.store.artifact import Artifact
+from s2s.store.shards import read_batches, split_sizes
+
+_NOT_METADATA = (ID, CORPUS, SCORE, "target", "source_ids", "target_ids")
+
+
+def read_artifact(artifact: Artifact, split: str, reading: Reading) -> Iterator[Row]:
+    """All the rows of hypotheses, with the output as the target; or the `split` of a dataset."""
+    kind, task = artifact.manifest.kind, artifact.manifest.task
+    if kind not in ("dataset", "hypotheses") or task != "translate":
+        raise S2SError(f"{artifact}: is a {task} {kind}; give translate hypotheses or a dataset")
+    target = OUTPUT if kind == "hypotheses" else "target"
+    splits = [name for name in SPLITS if name in split_sizes(artifact)]
+    for name in splits if kind == "hypotheses" else [split]:
+        for batch in read_batches(artifact, name):
+            wanted = [c for c in batch.schema.names if c == target or c not in _NOT_METADATA]
+            for stored in batch.select(wanted).to_pylist():
+                row = {
+                    column: "" if value is None else str(value) for column, value in stored.items()
+                }
+                found = (row.pop("source_lang"), row.pop("target_lang"))
+                if kind == "hypotheses" and reading.directions and not any(found):
+                    reading.note("rows of unknown languages taken as input -> output")
+                for pair in directed_rows(row.pop("source"), row.pop(target), found, reading):
+                    yield pair | row

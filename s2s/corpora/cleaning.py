@@ -1,0 +1,53 @@
+"""Which training pairs are unfit to learn from, and why."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from s2s.errors import S2SError
+
+MAX_LENGTH = 2000
+MAX_RATIO = 4.0
+RATIO_SLACK = 10
+"""Added to the shorter side, because the lengths of short texts say little."""
+
+EMPTY, TOO_LONG, BAD_RATIO = "empty", "too long", "length ratio"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """0 turns a limit off."""
+
+    max_length: int = MAX_LENGTH
+    """Characters on either side."""
+    max_ratio: float = MAX_RATIO
+    """The longer side's length over the shorter's."""
+
+    def __post_init__(self) -> None:
+        if self.max_length < 0:
+            raise S2SError(f"--max-length {self.max_length}: give a length, or 0 for no limit")
+        if self.max_ratio != 0 and not 1 <= self.max_ratio < float("inf"):
+            raise S2SError(f"--max-ratio {self.max_ratio}: give 1 or more, or 0 for no limit")
+
+    def faults(self, batch: pa.RecordBatch) -> np.ndarray:
+        """For each pair, the reason to drop it, or ""."""
+        sides = (batch["source"], batch["target"])
+        characters = np.stack([pc.utf8_length(side).to_numpy() for side in sides])  # [2, rows]
+        octets = np.stack([pc.binary_length(side).to_numpy() for side in sides])
+        blank = np.stack([pc.utf8_is_space(side).to_numpy(zero_copy_only=False) for side in sides])
+        # Japanese and English are of a length in bytes, Tamil and English in characters.
+        lopsided = self._lopsided(characters) & self._lopsided(octets)
+        return np.select(
+            [
+                (blank | (characters == 0)).any(0),
+                characters.max(0) > (self.max_length or np.inf),
+                lopsided,
+            ],
+            [EMPTY, TOO_LONG, BAD_RATIO],
+            "",
+        ).astype(object)
+
+    def _lopsided(self, lengths: np.ndarray) -> np.ndarray:
+        return lengths.max(0) > (self.max_ratio or np.inf) * (lengths.min(0) + RATIO_SLACK)

@@ -1,0 +1,110 @@
+"""The table of formats, and the corpora that a list of inputs holds."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from s2s.corpora.aligned import read_aligned
+from s2s.corpora.artifacts import read_artifact
+from s2s.corpora.languages import UNKNOWN, language_named, show
+from s2s.corpora.pairing import Pairing, check_order, pair_files
+from s2s.corpora.rows import Reading, Row
+from s2s.errors import S2SError, unknown_name
+from s2s.store.artifact import Artifact
+from s2s.store.inputs import InputFile
+
+
+@dataclass(frozen=True)
+class Format:
+    read: Callable[..., Iterator[Row]]
+    """Takes one file, or a source and a target file, and then a `Reading`."""
+    suffixes: tuple[str, ...] = ()
+    paired: bool = False
+
+
+FORMATS = {
+    "text": Format(read_aligned, paired=True),
+}
+
+_CONTAINERS = (".zip", ".tar", ".tgz", ".7z", ".zst", ".xlsx", ".xls", ".ods", ".parquet")
+
+
+@dataclass(frozen=True)
+class Corpus:
+    split: str
+    name: str
+    """Unique in its dataset, since its rows' ids start with it."""
+    format: str
+    inputs: tuple[InputFile | Artifact, ...]
+    reading: Reading
+    read: Callable[[Reading], Iterator[Row]]
+
+    @property
+    def files(self) -> list[str]:
+        return [item.name if isinstance(item, InputFile) else str(item) for item in self.inputs]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """All that decides its rows, beside its inputs' content and the command's options."""
+        langs = [show(direction) for direction in self.reading.directions]
+        return {"split": self.split, "name": self.name, "format": self.format, "langs": langs}
+
+
+def find_corpora(
+    inputs: Mapping[str, Sequence[InputFile | Artifact]], format: str | None, reading: Reading
+) -> list[Corpus]:
+    """The corpora in each split's inputs: first those that take one path, then the pairs."""
+    if format is not None and format not in FORMATS:
+        raise unknown_name("format", format, FORMATS)
+    corpora: list[Corpus] = []
+    pairings: list[Pairing] = []
+    for split, items in inputs.items():
+        to_pair: dict[str, list[InputFile]] = {}
+        for item in items:
+            if isinstance(item, Artifact):
+                kind, read = item.manifest.kind, partial(read_artifact, item, split)
+                corpora.append(Corpus(split, f"{kind}.{split}", kind, (item,), reading, read))
+            elif FORMATS[name := _format_of(item, format)].paired:
+                to_pair.setdefault(name, []).append(item)
+            else:
+                read = partial(FORMATS[name].read, item)
+                corpora.append(Corpus(split, item.plain_name.stem, name, (item,), reading, read))
+        for name, files in to_pair.items():
+            for pairing in pair_files(files, reading.directions):
+                pairings.append(pairing)
+                corpora.append(_paired_corpus(split, name, pairing, reading))
+    check_order(pairings)
+    return list(_told_apart(corpora))
+
+
+def _format_of(file: InputFile, chosen: str | None) -> str:
+    """`chosen` covers every file but those such as `valid.en`, which can only be plain text."""
+    suffix = file.plain_name.suffix
+    if suffix.lower() in _CONTAINERS:
+        raise S2SError(
+            f"{file.name}: s2s does not read {suffix} files; unpack it or save it as CSV"
+        )
+    if chosen and ("-" in suffix or not language_named(suffix[1:])):
+        return chosen
+    return next((name for name, it in FORMATS.items() if suffix.lower() in it.suffixes), "text")
+
+
+def _paired_corpus(split: str, format: str, pairing: Pairing, reading: Reading) -> Corpus:
+    name, files = pairing.stem or split, (pairing.source, pairing.target)
+    if pairing.direction != UNKNOWN:
+        reading = replace(reading, directions=(pairing.direction,))
+        name = f"{name.removesuffix(f'.{show(pairing.direction)}')}.{show(pairing.direction)}"
+    return Corpus(split, name, format, files, reading, partial(FORMATS[format].read, *files))
+
+
+def _told_apart(corpora: Sequence[Corpus]) -> Iterator[Corpus]:
+    """Each with its own name and its own notes."""
+    taken: Counter[str] = Counter()
+    for corpus in corpora:
+        # A name may hold bytes that are not UTF-8, which a shard cannot.
+        name = corpus.name.encode(errors="replace").decode().replace("#", "_")
+        taken[name] += 1
+        name = name if taken[name] == 1 else f"{name}#{taken[name]}"
+        yield replace(corpus, name=name, reading=replace(corpus.reading, notes={}))

@@ -1,0 +1,126 @@
+"""The second pass: send every surveyed row to its split, and count what went where."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from s2s.corpora.hashes import HashSet
+from s2s.corpora.languages import UNKNOWN, Direction, show
+from s2s.corpora.survey import COLUMNS, PAIR_HASH, REASON, SOURCE_HASH, SPLIT, TARGET_HASH, Survey
+from s2s.schema import SPLITS
+
+REJECTED = "rejected"
+DUPLICATE, OVERLAP, MIRRORED = "duplicate", "in valid or test", "reverse of a held-out pair"
+
+
+class Splitter:
+    def __init__(
+        self,
+        survey: Survey,
+        held_out: Mapping[str, HashSet],
+        direction: Direction,
+        drop_duplicates: bool,
+        drop_overlap: bool,
+    ) -> None:
+        """`direction` is given to the rows that have none."""
+        self._survey = survey
+        self._held_out = held_out
+        self._direction = direction
+        self._drop_duplicates = drop_duplicates
+        self._drop_overlap = drop_overlap
+        self._repeats = HashSet.of_repeats(survey.pairs)
+        self._given = HashSet(part for parts in survey.sources.values() for part in parts)
+        self._both_ways = any(
+            source != target and (target, source) in survey.candidates
+            for source, target in survey.candidates
+        )
+        self._counts: dict[str, Counter[str]] = defaultdict(Counter)
+        self._directions: dict[str, Counter[Direction]] = defaultdict(Counter)
+        self._reasons: Counter[str] = Counter()
+
+    def batches(self) -> Iterator[tuple[str, pa.RecordBatch]]:
+        """Each split's rows, in the order that they were read."""
+        for spooled in self._survey.spool:
+            splits, reasons = self._route(spooled)
+            batch = self._with_every_column(spooled)
+            for split in (*SPLITS, REJECTED):
+                chosen = splits == split
+                if not chosen.any():
+                    continue
+                rows = batch.filter(chosen)
+                self._counts[split]["rows"] += rows.num_rows
+                if split == REJECTED:
+                    self._reasons.update(reasons[chosen])
+                    rows = rows.append_column(REASON, pa.array(reasons[chosen], pa.string()))
+                else:
+                    self._count(split, rows)
+                yield split, rows
+
+    def details(self) -> dict[str, Any]:
+        """The manifest's statistics, once `batches` has run out."""
+        splits: dict[str, dict[str, Any]] = {}
+        for split in filter(self._counts.__contains__, SPLITS):
+            pairs = sorted(self._directions[split].items())
+            splits[split] = dict(self._counts[split])
+            splits[split]["pairs"] = {show(direction): count for direction, count in pairs}
+            if split in self._held_out:
+                splits[split] |= {"held_out": True, "in_train": 0}
+            elif split != "train" and "train" in self._counts:
+                sources = np.concatenate(self._survey.sources[split])
+                splits[split]["in_train"] = int(self._given.has_met(sources).sum())
+        if "train" in splits:
+            splits["train"]["duplicates"] = splits["train"].pop("duplicates", 0)
+        if self._reasons:
+            splits[REJECTED] = dict(self._counts[REJECTED]) | {"reasons": dict(self._reasons)}
+        directions = {direction for counts in self._directions.values() for direction in counts}
+        return {"splits": splits, "pairs": sorted(map(list, directions))}
+
+    def _route(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's split, and its reason if it is rejected."""
+        splits = np.full(batch.num_rows, batch[SPLIT][0].as_py(), object)
+        reasons = batch[REASON].to_numpy(zero_copy_only=False)
+        if splits[0] != "train":
+            return splits, reasons
+        sources, targets = batch[SOURCE_HASH].to_numpy(), batch[TARGET_HASH].to_numpy()
+        fit = reasons == ""
+        repeated = np.zeros(len(fit), bool)
+        repeated[fit] = self._repeats.meet(batch[PAIR_HASH].to_numpy()[fit])
+        if self._drop_duplicates:
+            reasons[repeated] = DUPLICATE
+        if self._drop_overlap:
+            reasons[fit & self._given.holds(sources)] = OVERLAP
+        for split, held in self._held_out.items():
+            splits[held.holds(sources)] = split
+        if self._both_ways:
+            for held in self._held_out.values():
+                reasons[fit & (splits == "train") & held.holds(targets)] = MIRRORED
+        splits[reasons != ""] = REJECTED
+        training = splits == "train"
+        self._given.meet(sources[training])
+        if duplicates := int((repeated & training).sum()):
+            self._counts["train"]["duplicates"] += duplicates
+        return splits, reasons
+
+    def _with_every_column(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        blank = pa.repeat("", batch.num_rows)
+        names = set(batch.schema.names)
+        columns = {
+            name: batch[name] if name in names else blank
+            for name in (*COLUMNS, *self._survey.metadata)
+        }
+        if self._direction != UNKNOWN:
+            for name, language in zip(("source_lang", "target_lang"), self._direction, strict=True):
+                columns[name] = pa.repeat(language, batch.num_rows)
+        return pa.record_batch(columns)
+
+    def _count(self, split: str, rows: pa.RecordBatch) -> None:
+        for side in ("source", "target"):
+            self._counts[split][f"{side}_characters"] += pc.sum(pc.utf8_length(rows[side])).as_py()
+        sources, targets = rows["source_lang"], rows["target_lang"]
+        for source in sources.unique():
+            for found in targets.filter(pc.equal(sources, source)).value_counts().to_pylist():
+                self._directions[split][source.as_py(), found["values"]] += found["counts"]

@@ -1,0 +1,196 @@
+"""`tokenize`: a dataset with a tokenizer, and every row as the ids that a model takes."""
+
+import logging
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from s2s.errors import S2SError, unknown_name
+from s2s.progress import progress
+from s2s.schema import SPLITS
+from s2s.store.artifact import Artifact, PathLike
+from s2s.store.publish import Draft, Recipe, publish
+from s2s.store.shards import ShardWriter, read_batches, split_sizes
+from s2s.text.pieces import PIECE_TYPES
+from s2s.text.tokenizer import Tokenizer
+from s2s.text.vocabulary import MAX_SIZE, train_tokenizer
+
+log = logging.getLogger(__name__)
+
+REVISION = 1
+DEFAULT_TYPE = "bpe"
+SAMPLE_BYTES = 32 << 20
+"""About this much training text, drawn evenly from all shards, is what a vocabulary is fit to."""
+
+_SIDES = ("source", "target")
+_ID_COLUMNS = ("source_ids", "target_ids")
+# Sources this short on average, with few spaces and few distinct characters, are single words.
+_WORD_CHARACTERS, _WORD_SPACES, _WORD_ALPHABET = 16, 0.2, 256
+
+
+def tokenize(
+    dataset: PathLike,
+    *,
+    vocab_size: int | None = None,
+    type: str | None = None,
+    like: PathLike | None = None,
+    output: PathLike | None = None,
+) -> Artifact:
+    """Learn one vocabulary from both sides of the training split, or reuse that of `like`.
+
+    `vocab_size` is a ceiling, `type` is bpe unless given, and `like` is a dataset, run or model.
+
+    >>> tokenized = tokenize(prepare("translate", train=["train.en", "train.de"]), vocab_size=8000)
+    """
+    source = Artifact.open(dataset, "dataset")
+    options: dict[str, Any]
+    if like is not None:
+        if vocab_size is not None or type is not None:
+            raise S2SError("--like reuses a tokenizer as it is; leave out --vocab-size and --type")
+        reused = Tokenizer.load(Artifact.open(like, "dataset", "run", "model").path)
+        _check_languages(source, reused, like)
+        options = {"like": reused.digest}
+    else:
+        reused, type = None, type or DEFAULT_TYPE
+        if type not in PIECE_TYPES:
+            raise unknown_name("tokenizer type", type, PIECE_TYPES)
+        if vocab_size is not None and vocab_size > MAX_SIZE:
+            raise S2SError(f"--vocab-size {vocab_size} is above the limit of {MAX_SIZE:,}")
+        if "train" not in split_sizes(source):
+            raise S2SError(
+                f"{source}: has no train split to learn a vocabulary from; reuse one with --like"
+            )
+        options = {"type": type, "vocab_size": vocab_size}
+
+    def write(draft: Draft) -> None:
+        tokenizer = reused or _learn(source, options["type"], vocab_size)
+        tokenizer.save(draft.folder)
+        draft.details = source.manifest.details | {
+            "splits": _write_splits(source, tokenizer, draft),
+            "tokenizer": {
+                "type": tokenizer.type,
+                "vocab_size": tokenizer.vocab_size,
+                "languages": tokenizer.languages,
+                "digest": tokenizer.digest,
+            },
+        }
+
+    task = source.manifest.task
+    recipe = Recipe("tokenize", REVISION, "dataset", task, options, {"dataset": source})
+    tokenized = publish(recipe, output, write)
+    _report(tokenized.manifest.details, vocab_size)
+    return tokenized
+
+
+def _target_languages(dataset: Artifact) -> list[str]:
+    return sorted({target for _, target in dataset.manifest.details["pairs"]})
+
+
+def _check_languages(dataset: Artifact, tokenizer: Tokenizer, like: PathLike) -> None:
+    wanted = _target_languages(dataset)
+    missing = [language for language in wanted if language not in tokenizer.languages]
+    if missing == [""] and tokenizer.languages:
+        raise S2SError(
+            f"{like}: translates into {', '.join(tokenizer.languages)}, but the target language "
+            f"of {dataset} is unknown; prepare it with --langs"
+        )
+    if missing and (tokenizer.languages or len(wanted) > 1):
+        raise S2SError(
+            f"{like}: has no tag for {', '.join(missing)}, which {dataset} translates into; "
+            "learn a new tokenizer, without --like"
+        )
+
+
+def _learn(dataset: Artifact, type: str, vocab_size: int | None) -> Tokenizer:
+    sources, targets = _sample(dataset)
+    languages = _target_languages(dataset)
+    with progress("learn the vocabulary"):
+        return train_tokenizer(
+            sources + targets,
+            type,
+            vocab_size,
+            languages if len(languages) > 1 else (),
+            spelling=_are_single_words(sources),
+        )
+
+
+def _sample(dataset: Artifact) -> tuple[list[str], list[str]]:
+    """The sources and targets of a seeded sample of the training rows."""
+    size = sum(
+        pc.sum(pc.binary_length(column)).as_py()
+        for batch in read_batches(dataset, "train", _SIDES)
+        for column in batch.columns
+    )
+    random = np.random.default_rng(0)
+    sources, targets = [], []
+    for batch in read_batches(dataset, "train", _SIDES):
+        drawn = batch.filter(random.random(batch.num_rows) * size < SAMPLE_BYTES)
+        sources += drawn["source"].to_pylist()
+        targets += drawn["target"].to_pylist()
+    return sources, targets
+
+
+def _are_single_words(texts: list[str]) -> bool:
+    return (
+        sum(map(len, texts)) < _WORD_CHARACTERS * len(texts)
+        and sum(text.count(" ") for text in texts) < _WORD_SPACES * len(texts)
+        and len(set(chain.from_iterable(texts))) < _WORD_ALPHABET
+    )
+
+
+def _write_splits(dataset: Artifact, tokenizer: Tokenizer, draft: Draft) -> dict[str, Any]:
+    """Write every split with its ids; return the splits' statistics, token counts added."""
+    sizes = split_sizes(dataset)
+    statistics = {split: dict(kept) for split, kept in dataset.manifest.details["splits"].items()}
+    done = 0
+    with progress("tokenize", total=sum(sizes.values())) as update:
+        for split in sizes:
+            lengths = {f"{side}_{what}": 0 for what in ("tokens", "max_tokens") for side in _SIDES}
+            with ShardWriter(draft, split) as writer:
+                for batch in _encoded_batches(dataset, split, tokenizer):
+                    writer.write(batch)
+                    for side in _SIDES if split in SPLITS else ():
+                        counts = pc.list_value_length(batch[f"{side}_ids"]).to_numpy()
+                        longest = f"{side}_max_tokens"
+                        lengths[f"{side}_tokens"] += int(counts.sum())
+                        lengths[longest] = max(lengths[longest], int(counts.max()))
+                    done += batch.num_rows
+                    update(done, f"{done:,} rows")
+            if split in SPLITS:
+                statistics[split] |= lengths
+    return statistics
+
+
+def _encoded_batches(
+    dataset: Artifact, split: str, tokenizer: Tokenizer
+) -> Iterator[pa.RecordBatch]:
+    """Rejected rows are carried along as they are: no model reads them."""
+    for batch in read_batches(dataset, split):
+        if split in SPLITS:
+            batch = batch.select([name for name in batch.schema.names if name not in _ID_COLUMNS])
+            languages = batch["target_lang"].to_pylist() if tokenizer.languages else None
+            sources = tokenizer.encode_source(batch["source"].to_pylist(), languages)
+            targets = tokenizer.encode_target(batch["target"].to_pylist())
+            for name, ids in zip(_ID_COLUMNS, (sources, targets), strict=True):
+                batch = batch.append_column(name, pa.array(ids, pa.list_(pa.int32())))
+        yield batch
+
+
+def _report(details: dict[str, Any], ceiling: int | None) -> None:
+    tokenizer = details["tokenizer"]
+    size, languages = tokenizer["vocab_size"], tokenizer["languages"]
+    log.info(
+        "%s vocabulary of %s%s%s",
+        tokenizer["type"],
+        f"{size:,}",
+        f" (the text has too few pieces for {ceiling:,})" if ceiling and size < ceiling else "",
+        f", with tags for {', '.join(languages)}" if languages else "",
+    )
+    for split in SPLITS:
+        if counts := details["splits"].get(split):
+            source, target = (f"{counts[f'{side}_tokens']:,}" for side in _SIDES)
+            log.info("%s: %s source and %s target tokens", split, source, target)

@@ -1,0 +1,71 @@
+"""Text as SentencePiece ids and back, with nothing lost on the way."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+import sentencepiece
+
+SPACE = "\u2581"
+"""How SentencePiece writes a space."""
+
+# SentencePiece would turn a literal U+2581 into a space, so it travels as a pair of noncharacters.
+_ESCAPE = "\ufdd0"
+_ESCAPED = {SPACE: _ESCAPE + "\ufdd1", _ESCAPE: _ESCAPE + _ESCAPE}
+_UNESCAPED = {pair: character for character, pair in _ESCAPED.items()}
+_ESCAPED_PAIR = re.compile("|".join(_UNESCAPED))
+
+# Starting threads costs more than they save on fewer texts than this.
+_THREADED_TEXTS = 1024
+
+
+def escape(text: str) -> str:
+    return text.replace(_ESCAPE, _ESCAPED[_ESCAPE]).replace(SPACE, _ESCAPED[SPACE])
+
+
+def _unescape(text: str) -> str:
+    return _ESCAPED_PAIR.sub(lambda pair: _UNESCAPED[pair[0]], text)
+
+
+class Pieces:
+    """A SentencePiece model. A character that it lacks is spelt in UTF-8 bytes."""
+
+    def __init__(self, model: bytes) -> None:
+        self.model = model
+        self.processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        threads = -1 if len(texts) >= _THREADED_TEXTS else 1
+        return self.processor.encode([escape(text) for text in texts], num_threads=threads)
+
+    def decode(self, ids: Sequence[Sequence[int]]) -> list[str]:
+        return [_unescape(self.processor.decode(list(map(int, row)))) for row in ids]
+
+
+class WordPieces(Pieces):
+    """Whole words, where a word that the model lacks is spelt in characters.
+
+    SentencePiece's own word model would spell it, and the space before it, in bytes.
+    """
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return [self._encode(escape(text)) if text else [] for text in texts]
+
+    def _encode(self, text: str) -> list[int]:
+        known = self._ids
+        ids = []
+        for word in text.split(" "):
+            for piece in (SPACE + word,) if SPACE + word in known else SPACE + word:
+                if piece in known:
+                    ids.append(known[piece])
+                else:
+                    ids += [known[f"<0x{byte:02X}>"] for byte in piece.encode()]
+        return ids
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        pieces = self.processor.id_to_piece(list(range(len(self.processor))))
+        return {piece: id_ for id_, piece in enumerate(pieces)}
+
+
+PIECE_TYPES = {"bpe": Pieces, "unigram": Pieces, "char": Pieces, "word": WordPieces}

@@ -1,0 +1,143 @@
+"""Learning a tokenizer's vocabulary from sample text."""
+
+import io
+import math
+from collections import Counter
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import sentencepiece
+
+from s2s.errors import S2SError
+from s2s.text.pieces import SPACE, escape
+from s2s.text.tokenizer import Tokenizer, language_tag
+
+MAX_DEFAULT_SIZE = 32_000
+MAX_SIZE = 1_000_000
+COVERAGE = 0.9995
+"""The share of the text whose characters must get pieces. The others can be spelt in bytes."""
+MIN_WORD_COUNT = 5
+"""With no size given, a rarer word is spelt out: a model could learn little about its piece."""
+
+_RESERVED = 4 + 256  # pad, unk, bos, eos and the bytes.
+_SPELLING_MERGES = 128
+_MAX_WORD_CHARACTERS = 64
+_PASSAGE_CHARACTERS = 1024
+# SentencePiece gives no piece to NUL or tab, and skips any sentence with U+2585, its own marker.
+_UNLEARNABLE = "\0\t\u2585"
+
+_TRAINER_OPTIONS: dict[str, Any] = {
+    "pad_id": 0,
+    "unk_id": 1,
+    "bos_id": 2,
+    "eos_id": 3,
+    "byte_fallback": True,
+    "normalization_rule_name": "identity",
+    "remove_extra_whitespaces": False,
+    "character_coverage": 1.0,
+    "hard_vocab_limit": False,
+    "split_by_number": False,  # So that `AH0` and `mp3` can be pieces.
+    "max_sentence_length": 4 * _PASSAGE_CHARACTERS,  # In bytes.
+    "num_threads": 4,  # Fixed, because it is saved in the model and orders the unigram sums.
+    "minloglevel": 2,
+}
+
+
+def train_tokenizer(
+    texts: Sequence[str],
+    type: str,
+    vocab_size: int | None = None,
+    languages: Sequence[str] = (),
+    spelling: bool = False,
+) -> Tokenizer:
+    """A tokenizer with at most `vocab_size` ids, tags for `languages` among them.
+
+    `spelling` says that the task is about the letters of words, which large pieces would hide.
+    """
+    passages = [
+        text[start : start + _PASSAGE_CHARACTERS]
+        for text in map(escape, texts)
+        for start in range(0, len(text), _PASSAGE_CHARACTERS)
+    ]
+    counts = _count_characters(passages)
+    reserved = _RESERVED + len(languages) + 1  # The last is the space.
+    needed = _needed_characters(counts)
+    if vocab_size is not None and vocab_size < reserved + needed:
+        raise S2SError(
+            f"--vocab-size {vocab_size} is too small: the minimum for this text is "
+            f"{reserved + needed} ({needed + 1} characters, 256 bytes and "
+            f"{4 + len(languages)} reserved ids)"
+        )
+    if vocab_size:
+        size = vocab_size
+    elif type == "char":
+        size = reserved + len(counts)
+    elif type == "word":
+        size = reserved + len(counts) + MAX_DEFAULT_SIZE
+    elif spelling:
+        size = reserved + len(counts) + _SPELLING_MERGES
+    else:
+        size = max(_default_size(sum(map(len, passages))), reserved + 2 * needed)
+
+    # The rarest characters may take up to a quarter of the room, if there are other uses for it.
+    room = size - reserved
+    kept = max(needed, room if type == "char" else room // 4)
+    alphabet = [character for character, _ in counts.most_common(kept)]
+    words: list[str] = []
+    if type == "word":
+        words = _frequent_words(passages, room - len(alphabet), 1 if vocab_size else MIN_WORD_COUNT)
+    if type in ("char", "word"):
+        passages = ["".join(alphabet[start : start + 64]) for start in range(0, len(alphabet), 64)]
+    else:
+        spaces = dict.fromkeys(map(ord, {*counts, *_UNLEARNABLE}.difference(alphabet)), " ")
+        left_out = set(map(chr, spaces))
+        passages = [p if left_out.isdisjoint(p) else p.translate(spaces) for p in passages]
+
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(passages),
+        model_writer=model,
+        model_type="char" if type == "word" else type,
+        vocab_size=size,
+        control_symbols=[language_tag(language) for language in languages],
+        user_defined_symbols=[SPACE + word for word in words],
+        **_TRAINER_OPTIONS,
+    )
+    return Tokenizer(type, model.getvalue(), languages)
+
+
+def _default_size(characters: int) -> int:
+    """Grows as the root of the text, as its number of distinct words does (Heaps' law).
+
+    The factor gives Multi30k about 8,000 pieces. A multiple of 64 suits matrix kernels.
+    """
+    return min(MAX_DEFAULT_SIZE, 64 * math.ceil(4 * math.sqrt(characters) / 64))
+
+
+def _count_characters(passages: Sequence[str]) -> Counter[str]:
+    """The characters that can have pieces, the space apart."""
+    totals = np.zeros(0x110000, np.int64)
+    for start in range(0, len(passages), 4096):
+        points = np.frombuffer("".join(passages[start : start + 4096]).encode("utf-32-le"), "<u4")
+        found = np.bincount(points)
+        totals[: len(found)] += found
+    totals[[ord(character) for character in " " + _UNLEARNABLE]] = 0
+    if not totals.any():
+        raise S2SError("there is no text to learn a vocabulary from")
+    return Counter({chr(point): int(totals[point]) for point in np.flatnonzero(totals)})
+
+
+def _needed_characters(counts: Counter[str]) -> int:
+    covered = list(accumulate(count for _, count in counts.most_common()))
+    return int(np.searchsorted(covered, COVERAGE * covered[-1])) + 1
+
+
+def _frequent_words(passages: Sequence[str], limit: int, min_count: int) -> list[str]:
+    counts = Counter(word for passage in passages for word in passage.split(" "))
+    return [
+        word
+        for word, count in counts.most_common()
+        if count >= min_count and 0 < len(word) <= _MAX_WORD_CHARACTERS and word.isprintable()
+    ][:limit]
