@@ -8,9 +8,14 @@ from typing import Any
 
 from s2s.corpora.aligned import read_aligned
 from s2s.corpora.artifacts import read_artifact
+from s2s.corpora.jsonl import read_jsonl
 from s2s.corpora.languages import UNKNOWN, language_named, show
 from s2s.corpora.pairing import Pairing, check_order, pair_files
 from s2s.corpora.rows import Reading, Row
+from s2s.corpora.sgml import read_sgml
+from s2s.corpora.tables import read_csv, read_tsv
+from s2s.corpora.tmx import read_tmx
+from s2s.corpora.wmt_xml import read_wmt_xml
 from s2s.errors import S2SError, unknown_name
 from s2s.store.artifact import Artifact
 from s2s.store.inputs import InputFile
@@ -26,6 +31,12 @@ class Format:
 
 FORMATS = {
     "text": Format(read_aligned, paired=True),
+    "tsv": Format(read_tsv, (".tsv", ".tab")),
+    "csv": Format(read_csv, (".csv",)),
+    "jsonl": Format(read_jsonl, (".jsonl", ".ndjson", ".json")),
+    "tmx": Format(read_tmx, (".tmx",)),
+    "sgml": Format(read_sgml, (".sgm", ".sgml"), paired=True),
+    "wmt-xml": Format(read_wmt_xml, (".xml",)),
 }
 
 _CONTAINERS = (".zip", ".tar", ".tgz", ".7z", ".zst", ".xlsx", ".xls", ".ods", ".parquet")

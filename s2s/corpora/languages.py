@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from s2s.errors import S2SError
 
@@ -53,6 +54,7 @@ def parse_directions(langs: str | Sequence[str] | None) -> tuple[Direction, ...]
     return tuple(dict.fromkeys(directions))
 
 
+@lru_cache(maxsize=4096)
 def normalize(tag: str) -> str:
     """One spelling for a language: `EN-us` is `en_US`, and `German` and `deu` are `de`."""
     language, *variants = re.split("[-_]", tag.strip())

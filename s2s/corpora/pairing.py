@@ -156,7 +156,8 @@ def _as_ordered(source: InputFile, target: InputFile, names: dict[InputFile, Nam
     elif all(named) and not _are_akin(first, second):
         fault = "their names differ in more than the language"
     if fault:
-        languages = list(dict.fromkeys(name.language for name in names.values() if name.language))
+        by_side = sorted(names.values(), key=lambda name: name.side == 1)
+        languages = list(dict.fromkeys(name.language for name in by_side if name.language))
         example = show([*languages, *languages][:2]) if languages else "SRC-TGT"
         raise S2SError(
             f"{source.name} and {target.name} do not look like a source and its target: {fault}; "

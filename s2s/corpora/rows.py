@@ -18,7 +18,7 @@ class Reading:
     directions: tuple[Direction, ...] = ()
     """Those that the user asked for. With none, the corpus decides."""
     notes: dict[str, int] = field(default_factory=dict)
-    """Things to tell the user, such as "units skipped", with how often each happened."""
+    """Things to tell the user, such as "units skipped", with how often, if that is not 0."""
 
     def note(self, what: str, count: int = 1) -> None:
         self.notes[what] = self.notes.get(what, 0) + count

@@ -140,7 +140,10 @@ def _report_corpora(details: dict[str, Any]) -> None:
         files = " -> ".join(corpus["files"])
         log.info("%s: %s (%s)", corpus["split"], files, "; ".join(directions))
         for what, count in corpus["notes"].items():
-            log.warning("%s: %s: %s", files, what, f"{count:,}")
+            if count:
+                log.warning("%s: %s: %s", files, what, f"{count:,}")
+            else:
+                log.info("%s: %s", files, what)
 
 
 def _report_splits(splits: dict[str, Any], missing: Sequence[str]) -> None:

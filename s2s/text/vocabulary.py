@@ -4,7 +4,7 @@ import io
 import math
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,9 @@ _RESERVED = 4 + 256  # pad, unk, bos, eos and the bytes.
 _SPELLING_MERGES = 128
 _MAX_WORD_CHARACTERS = 64
 _PASSAGE_CHARACTERS = 1024
+# Training takes about 100 bytes for each character of each distinct word, and in a script
+# without spaces every sentence is one.
+_DISTINCT_WORD_CHARACTERS = 3_000_000
 # SentencePiece gives no piece to NUL or tab, and skips any sentence with U+2585, its own marker.
 _UNLEARNABLE = "\0\t\u2585"
 
@@ -91,6 +94,7 @@ def train_tokenizer(
     if type in ("char", "word"):
         passages = ["".join(alphabet[start : start + 64]) for start in range(0, len(alphabet), 64)]
     else:
+        passages = _thinned(passages) + alphabet
         spaces = dict.fromkeys(map(ord, {*counts, *_UNLEARNABLE}.difference(alphabet)), " ")
         left_out = set(map(chr, spaces))
         passages = [p if left_out.isdisjoint(p) else p.translate(spaces) for p in passages]
@@ -114,6 +118,13 @@ def _default_size(characters: int) -> int:
     The factor gives Multi30k about 8,000 pieces. A multiple of 64 suits matrix kernels.
     """
     return min(MAX_DEFAULT_SIZE, 64 * math.ceil(4 * math.sqrt(characters) / 64))
+
+
+def _thinned(passages: list[str]) -> list[str]:
+    """An even share of `passages`, if SentencePiece would need too much memory for them all."""
+    load = sum(map(len, {word for passage in passages for word in passage.split(" ")}))
+    drawn = np.random.default_rng(0).random(len(passages)) * load < _DISTINCT_WORD_CHARACTERS
+    return list(compress(passages, drawn))
 
 
 def _count_characters(passages: Sequence[str]) -> Counter[str]:

@@ -1,0 +1,73 @@
+"""JSON Lines: one object a line, whose fields are found as a table's columns are."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+from s2s.corpora.columns import Layout, column_key, find_layout
+from s2s.corpora.names import direction_in
+from s2s.corpora.rows import Reading, Row
+from s2s.errors import S2SError
+from s2s.store.inputs import InputFile
+
+
+def read_jsonl(file: InputFile, reading: Reading) -> Iterator[Row]:
+    # The order of an object's fields means nothing, so the order in which they first came holds.
+    ranks: dict[str, int] = {}
+    direction = direction_in(file.plain_name, reading.directions)
+
+    @lru_cache(maxsize=1024)
+    def plan(fields: tuple[str, ...]) -> tuple[Sequence[str], Layout]:
+        for field in fields:
+            ranks.setdefault(column_key(field), len(ranks))
+        ordered = sorted(fields, key=lambda field: ranks[column_key(field)])
+        if layout := find_layout(ordered, reading.columns, reading, where, direction):
+            return ordered, layout
+        raise S2SError(
+            f"{where}: found no {' and '.join(reading.columns or ('source', 'target'))} among the "
+            f"fields {', '.join(map(repr, fields[:8]))}; name the two with --columns"
+        )
+
+    for number, line in enumerate(file.lines(reading.encoding), 1):
+        if not line.strip():
+            continue
+        where = f"{file.name}:{number}"
+        record = _parse(line, where)
+        fields, layout = plan(tuple(record))
+        values = [record[field] for field in fields]
+        for place in layout.sides or layout.languages.values():
+            if isinstance(values[place], list | dict | bool):
+                raise S2SError(f"{where}: {fields[place]!r} must be a string")
+        yield from layout.rows([_text(value) for value in values], reading)
+
+
+def _parse(line: str, where: str) -> dict[str, Any]:
+    try:
+        record = json.loads(line)
+        if "\\ud" in line or "\\uD" in line:
+            json.dumps(record, ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        raise S2SError(
+            f"{where}: holds half of a surrogate pair; mend or remove the line"
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise _not_an_object(where, getattr(error, "msg", "too long or too deep")) from error
+    if not isinstance(record, dict):
+        raise _not_an_object(where, "another kind of value")
+    if isinstance(record.get("translation"), dict):  # As Hugging Face's datasets have it.
+        return record.pop("translation") | record
+    return record
+
+
+def _not_an_object(where: str, cause: str) -> S2SError:
+    return S2SError(
+        f"{where}: not a JSON object ({cause}); JSONL has one whole object on each line, "
+        "and `jq -c '.[]'` makes it from an array"
+    )
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return "" if value is None else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,200 @@
+"""TSV, which has no quoting, and CSV, which has; with a header or without."""
+
+import csv
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+
+from s2s.corpora.columns import Layout, find_layout
+from s2s.corpora.names import direction_in
+from s2s.corpora.rows import Reading, Row
+from s2s.errors import S2SError
+from s2s.store.inputs import InputFile
+from s2s.store.lines import MAX_LINE_CHARACTERS
+
+HEAD_LINES = 100
+"""The header and the separator are found from this many lines."""
+
+Record = tuple[int, list[str]]
+"""A line number, and the cells of the record that starts there."""
+
+# The csv module would end a record at a lone CR. No decoded text holds a surrogate.
+_CR = "\ud800"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    quoted: bool = True
+    padded: bool = False
+    """Whether spaces round a cell are layout and not text."""
+
+    def records(self, lines: Iterable[str], name: str) -> Iterator[Record]:
+        """Those that are not blank."""
+        split = self._unquote(lines, name) if self.quoted else self._split(lines)
+        for number, cells in split:
+            if any(map(str.strip, cells)):
+                yield number, [cell.strip() for cell in cells] if self.padded else cells
+
+    def _split(self, lines: Iterable[str]) -> Iterator[Record]:
+        return enumerate((line.split(self.separator) for line in lines), 1)
+
+    def _unquote(self, lines: Iterable[str], name: str) -> Iterator[Record]:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+        reader = csv.reader(
+            (line.replace("\r", _CR) + "\n" for line in lines),
+            delimiter=self.separator,
+            skipinitialspace=self.padded,
+            strict=True,
+        )
+        start = 1
+        try:
+            for cells in reader:
+                yield start, [cell.replace(_CR, "\r") for cell in cells]
+                start = reader.line_num + 1
+        except csv.Error as error:
+            raise S2SError(
+                f"{name}:{start}: a quoted cell does not end properly ({error}); "
+                'in CSV, a " inside quotes is written ""'
+            ) from error
+
+
+_TSV = Dialect("\t", quoted=False)
+_CSVS = [Dialect(separator) for separator in ",;\t|"]
+
+
+def read_tsv(file: InputFile, reading: Reading) -> Iterator[Row]:
+    return _read_table(file, reading, [_TSV, *_CSVS], headerless=[_TSV])
+
+
+def read_csv(file: InputFile, reading: Reading) -> Iterator[Row]:
+    return _read_table(file, reading, _CSVS, headerless=_CSVS)
+
+
+def _read_table(
+    file: InputFile, reading: Reading, dialects: Sequence[Dialect], headerless: Sequence[Dialect]
+) -> Iterator[Row]:
+    """A header settles which of `dialects` it is; a table that has none is one of `headerless`."""
+    lines = file.lines(reading.encoding)
+    head = list(islice(lines, HEAD_LINES))
+    samples = {dialect: _sample(dialect, head) for dialect in dialects}
+    if not any(line.strip() for line in head) and len(head) < HEAD_LINES:
+        return
+    named = not all(map(str.isdecimal, reading.columns))
+    if found := _find_header(file, samples, reading, reading.columns):
+        dialect, (start, header), layout = found
+    elif named and (found := _find_header(file, samples, reading, ())):
+        raise _no_columns(file, found[1], reading)
+    else:
+        dialect, layout = _without_header(file, {it: samples[it] for it in headerless}, reading)
+        start, header = 0, []
+    needed, width = layout.needed, layout.width
+    for number, cells in dialect.records(chain(head, lines), file.name):
+        if number <= start or cells[:width] == header:  # Files joined by `cat` repeat it.
+            continue
+        if len(cells) != width:
+            if len(cells) < needed or any(map(str.strip, cells[width:])):
+                raise _ragged(f"{file.name}:{number}", len(cells), width, dialect)
+            cells += [""] * (width - len(cells))
+        if not dialect.quoted and any(map(_looks_quoted, cells)):
+            reading.note("rows with CSV quoting kept as text (--format csv would undo it)")
+        yield from layout.rows(cells, reading)
+
+
+def _sample(dialect: Dialect, head: Sequence[str]) -> list[Record]:
+    records: list[Record] = []
+    with suppress(S2SError):  # It may be the wrong dialect, or `head` may end inside quotes.
+        records.extend(dialect.records(head, ""))
+    return records
+
+
+def _filled(cells: Sequence[str]) -> int:
+    """The number of cells up to the last that holds anything."""
+    return max(place for place, cell in enumerate(cells, 1) if cell.strip())
+
+
+def _find_header(
+    file: InputFile, samples: dict[Dialect, list[Record]], reading: Reading, chosen: Sequence[str]
+) -> tuple[Dialect, Record, Layout] | None:
+    """The first record that names the columns, if only narrower ones, a title, are above it."""
+    direction = direction_in(file.plain_name, reading.directions)
+    by_number = "".join(chosen).isdecimal()
+    for dialect, records in samples.items():
+        widest = 1
+        for number, cells in records:
+            if (width := _filled(cells)) <= widest:
+                continue
+            widest, where, names = width, f"{file.name}:{number}", cells[:width]
+            layout = find_layout(names, chosen, reading, where, direction)
+            if layout and (not by_number or _names_columns(names, reading)):
+                padded = all(name.startswith(" ") for name in names[1:])
+                if titles := sum(line < number for line, _ in records):
+                    reading.note("title rows skipped above the header", titles)
+                header = [name.strip() for name in names] if padded else names
+                return replace(dialect, padded=padded), (number, header), layout
+    return None
+
+
+def _names_columns(cells: Sequence[str], reading: Reading) -> bool:
+    try:
+        return find_layout(cells, (), reading, "") is not None
+    except S2SError:  # An ambiguous header is a header still.
+        return True
+
+
+def _without_header(
+    file: InputFile, samples: dict[Dialect, list[Record]], reading: Reading
+) -> tuple[Dialect, Layout]:
+    def evenness(dialect: Dialect) -> int:
+        widths = [len(cells) for _, cells in samples[dialect]]
+        return widths.count(widths[0]) if widths and widths[0] > 1 else 0
+
+    dialect = max(samples, key=evenness)
+    if not samples[dialect]:  # Reading it says why.
+        next(dialect.records(file.lines(reading.encoding), file.name), None)
+        raise S2SError(f"{file.name}: no table starts in its first {HEAD_LINES} lines")
+    number, cells = first = samples[dialect][0]
+    where, chosen = f"{file.name}:{number}", reading.columns
+    direction = direction_in(file.plain_name, reading.directions)
+    width = max(2, _filled(cells))
+    layout = None
+    if "".join(chosen).isdecimal():
+        layout = find_layout([""] * len(cells), chosen, reading, where, direction)
+    elif len(chosen) == len(cells):  # They stand for the header that it lacks.
+        layout = find_layout(chosen, (), reading, where)
+    elif not chosen and width == 2 <= len(cells):
+        layout = find_layout(["source", "target"], (), reading, where, direction)
+        reading.note(f"no header found, so line {number} is a pair: {_shown(cells[:2])}", 0)
+    if layout is None:
+        raise _no_columns(file, first, reading)
+    return dialect, layout
+
+
+def _looks_quoted(cell: str) -> bool:
+    return cell[:1] == '"' == cell[-1] and '""' in cell and '"' not in cell[1:-1].replace('""', "")
+
+
+def _shown(cells: Sequence[str]) -> str:
+    shown = [repr(cell if len(cell) <= 24 else f"{cell[:21]}...") for cell in cells[:6]]
+    return ", ".join(shown + ["..."] * (len(cells) > 6))
+
+
+def _no_columns(file: InputFile, first: Record, reading: Reading) -> S2SError:
+    number, cells = first
+    if any("\r" in cell for cell in cells):
+        remedy = "lines must end with LF or CRLF, not CR alone"
+    elif len(cells) == 1:
+        remedy = "there is only one column, so check the separator and --format"
+    else:
+        remedy = "name the source and the target with --columns, by header or by number from 1"
+    wanted = f"columns {' and '.join(reading.columns)}" if reading.columns else "source and target"
+    return S2SError(f"{file.name}:{number}: found no {wanted} among {_shown(cells)}; {remedy}")
+
+
+def _ragged(where: str, count: int, width: int, dialect: Dialect) -> S2SError:
+    if dialect.quoted:
+        remedy = f"a cell that holds {dialect.separator!r} or a line break must be in quotes"
+    else:
+        remedy = "a TSV cell cannot hold a tab or a line break (if it is quoted, give --format csv)"
+    return S2SError(f"{where}: {count} cell{'s' * (count != 1)}, not {width}; {remedy}")
