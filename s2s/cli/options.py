@@ -14,7 +14,8 @@ class Many(click.Option):
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs | {"multiple": True})
+        kwargs["multiple"] = True
+        super().__init__(*args, **kwargs)
 
 
 class Command(click.Command):

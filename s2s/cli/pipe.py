@@ -38,14 +38,23 @@ def emit(*lines: object) -> None:
         sys.exit(128 + signal.SIGPIPE)
 
 
+def emits_to_terminal() -> bool:
+    return _results.isatty()
+
+
+def require_piped_input() -> None:
+    """Show the usage, rather than wait for a person to type what a stage should have sent."""
+    if sys.stdin.isatty():
+        raise click.exceptions.NoArgsIsHelpError(click.get_current_context())
+
+
 def artifact_path(argument: str | None) -> str:
     """`argument`, or if that is left out or "-", the path that the previous stage printed."""
     if argument == "":
         raise S2SError("the path is empty: an earlier stage failed or printed nothing")
     if argument is not None and argument != "-":
         return argument
-    if sys.stdin.isatty():
-        raise click.exceptions.NoArgsIsHelpError(click.get_current_context())
+    require_piped_input()
     path = os.fsdecode(sys.stdin.buffer.readline(4096)).rstrip("\r\n")
     if not path:
         raise S2SError("no path on stdin: an earlier stage failed or printed nothing")

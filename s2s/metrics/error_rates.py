@@ -1,12 +1,20 @@
 """Word, character and sentence error rates, by jiwer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
 import jiwer
 
 from s2s.metrics.metric import Settings, Statistics
+
+
+class _Split(jiwer.AbstractTransform):
+    def __init__(self, units: Callable[[str], list[str]]) -> None:
+        self._units = units
+
+    def process_string(self, s: str) -> list[str]:
+        return self._units(s)
 
 
 class WordErrorRate:
@@ -17,6 +25,7 @@ class WordErrorRate:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._split = _Split(self._units)
         case = "lc" if settings.lowercase else "mixed"
         self.signature = (
             f"nrefs:{settings.references}|case:{case}|norm:whitespace|{self._unit()}"
@@ -43,8 +52,7 @@ class WordErrorRate:
         return (text.lower() if self._settings.lowercase else text).split()
 
     def _edits(self, hypothesis: str, reference: str) -> Statistics:
-        split = jiwer.Compose([lambda texts: [self._units(text) for text in texts]])
-        found = jiwer.process_words(reference, hypothesis, split, split)
+        found = jiwer.process_words(reference, hypothesis, self._split, self._split)
         return found.substitutions, found.deletions, found.insertions, len(found.references[0])
 
 

@@ -14,7 +14,8 @@ PathLike = str | os.PathLike[str]
 
 
 def is_artifact(path: PathLike) -> bool:
-    return (Path(path) / MANIFEST).is_file() or (Path(path) / RUN_MANIFEST).is_file()
+    # Unlike Path.is_file, this answers False for text too long to be a path.
+    return any(os.path.isfile(Path(path, name)) for name in (MANIFEST, RUN_MANIFEST))  # noqa: PTH113
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,17 @@ class Artifact:
     @classmethod
     def open(cls, path: PathLike, *kinds: str) -> "Artifact":
         """Open the artifact at `path`, which must be one of `kinds` if any are given."""
+        artifact = cls.open_unchecked(path, *kinds)
+        if damaged := artifact.damaged_files():
+            raise S2SError(
+                f"{artifact.path / damaged[0]}: missing or changed since it was written; "
+                f"run `s2s {artifact.manifest.stage}` again"
+            )
+        return artifact
+
+    @classmethod
+    def open_unchecked(cls, path: PathLike, *kinds: str) -> "Artifact":
+        """As `open`, but its files may be damaged."""
         folder = Path(path)
         if folder.name == MANIFEST:  # As a Makefile's `$<` gives it.
             folder = folder.parent
@@ -44,13 +56,7 @@ class Artifact:
         manifest = Manifest.read(folder, MANIFEST if (folder / MANIFEST).exists() else RUN_MANIFEST)
         if kinds and manifest.kind not in kinds:
             raise S2SError(f"{folder}: its kind is {manifest.kind}, but {wanted} is needed here")
-        artifact = cls(folder, manifest)
-        if damaged := artifact.damaged_files():
-            raise S2SError(
-                f"{folder / damaged[0]}: missing or changed since it was written; "
-                f"run `s2s {manifest.stage}` again"
-            )
-        return artifact
+        return cls(folder, manifest)
 
     def damaged_files(self) -> list[str]:
         """The listed files that are missing or have another size."""

@@ -1,0 +1,137 @@
+"""The text to score, from a file, a pipe or an artifact, as rows that can be read twice."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from s2s.errors import S2SError
+from s2s.schema import OUTPUT, TaskSchema, schema_of
+from s2s.store.artifact import Artifact, PathLike, is_artifact
+from s2s.store.lines import STDIN, display_name, read_line_blocks
+from s2s.store.manifest import MANIFEST
+
+
+class Segment(NamedTuple):
+    text: str
+    input: str | None = None
+    """What the model read, where that is recorded."""
+    group: str = ""
+    """The set of rows that it is also scored in, such as "en-de"."""
+    language: str = ""
+
+
+@dataclass(frozen=True)
+class Segments:
+    """One system's output, or one set of references."""
+
+    name: str
+    rows: int
+    read: Callable[[], Iterator[Segment]]
+    artifact: Artifact | None = None
+    split: str | None = None
+
+
+def open_hypotheses(path: PathLike, encoding: str, stack: ExitStack) -> Segments:
+    source = _open(path, encoding, stack, "hypotheses")
+    return source if isinstance(source, Segments) else _column(source, None, OUTPUT)
+
+
+def open_references(path: PathLike, split: str | None, encoding: str, stack: ExitStack) -> Segments:
+    source = _open(path, encoding, stack, "dataset")
+    return source if isinstance(source, Segments) else references_in(source, split)
+
+
+def references_in(artifact: Artifact, split: str | None) -> Segments:
+    return _column(artifact, split, schema_of(artifact.manifest.task).reference)
+
+
+def check_counts(hypotheses: Segments, references: Sequence[Segments]) -> None:
+    for reference in references:
+        if reference.rows != hypotheses.rows:
+            raise S2SError(
+                f"{hypotheses.name} has {hypotheses.rows:,} hypotheses, but {reference.name} has "
+                f"{reference.rows:,} references; they must match line for line"
+            )
+
+
+def aligned(
+    hypotheses: Segments, references: Sequence[Segments]
+) -> Iterator[tuple[Segment, list[str]]]:
+    """Each hypothesis with its references, and with its group and language if any side has them."""
+    sides = [hypotheses, *references]
+    for number, row in enumerate(zip(*(side.read() for side in sides), strict=True), 1):
+        inputs = {tuple(segment.input.split()) for segment in row if segment.input is not None}
+        groups = {segment.group for segment in row if segment.group}
+        if len(inputs) > 1 or len(groups) > 1:
+            names = " and ".join(side.name for side in sides if side.artifact)
+            differing = "input" if len(inputs) > 1 else f"group ({', '.join(sorted(groups))})"
+            raise S2SError(
+                f"row {number:,} of {names} differs in its {differing}; "
+                "give --ref the dataset and --split that were decoded"
+            )
+        labelled = next((segment for segment in row if segment.group), row[0])
+        yield labelled._replace(text=row[0].text), [segment.text for segment in row[1:]]
+
+
+def _open(path: PathLike, encoding: str, stack: ExitStack, kind: str) -> Segments | Artifact:
+    """Text, or an artifact. Stdin may hold either: text, or the one line that a stage prints."""
+    if str(path) != STDIN and (Path(path).is_dir() or Path(path).name == MANIFEST):
+        return Artifact.open(path, kind)
+    text = _spool(path, encoding, stack)
+    if not text.rows:
+        cause = "an earlier stage failed or printed nothing" if str(path) == STDIN else "is empty"
+        raise S2SError(f"{text.name}: {cause}, so there are no rows to score")
+    if str(path) == STDIN and text.rows == 1:
+        line = next(text.read()).text
+        if line and is_artifact(line):
+            return Artifact.open(line, kind)
+    return text
+
+
+def _spool(path: PathLike, encoding: str, stack: ExitStack) -> Segments:
+    """Copy the lines aside, since they are counted before they are scored and may be a pipe's."""
+    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    rows = 0
+    for lines in read_line_blocks(path, encoding):
+        copy.write("".join(f"{line}\n" for line in lines).encode())
+        rows += len(lines)
+
+    def read() -> Iterator[Segment]:
+        copy.seek(0)
+        return (Segment(line[:-1].decode()) for line in copy)
+
+    return Segments(display_name(path), rows, read)
+
+
+def _column(artifact: Artifact, split: str | None, column: str) -> Segments:
+    """`column` of `split`. Hypotheses have one split, and a dataset's default is test."""
+    from s2s.store.shards import read_batches, split_sizes  # Plain text is scored without Arrow.
+
+    sizes = split_sizes(artifact)
+    if not sizes:
+        raise S2SError(f"{artifact.path}: has no rows to score")
+    chosen = split or (next(iter(sizes)) if artifact.manifest.kind == "hypotheses" else "test")
+    if column not in next(read_batches(artifact, chosen)).schema.names:
+        raise S2SError(f"{artifact.path}: has no {column} column; give the references with --ref")
+    schema = schema_of(artifact.manifest.task)
+
+    def read() -> Iterator[Segment]:
+        wanted = {column, schema.input, schema.language, *schema.groups}
+        for batch in read_batches(artifact, chosen):
+            for row in batch.select(list(wanted.intersection(batch.schema.names))).to_pylist():
+                yield _segment(row, column, schema)
+
+    return Segments(str(artifact.path), sizes[chosen], read, artifact, chosen)
+
+
+def _segment(row: dict[str, str | None], column: str, schema: TaskSchema) -> Segment:
+    values = [row.get(name) for name in schema.groups]
+    return Segment(
+        text=row[column] or "",
+        input=row.get(schema.input),
+        group="-".join(value or "?" for value in values) if any(values) else "",
+        language=row.get(schema.language or "") or "",
+    )
