@@ -1,0 +1,160 @@
+"""The inspect stage: what an artifact is, where it came from and what it holds."""
+
+import json
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from s2s.errors import S2SError
+from s2s.schema import SPLITS
+from s2s.store.artifact import Artifact, PathLike
+from s2s.store.manifest import MANIFEST, FileEntry
+from s2s.store.shards import read_batches, split_sizes
+
+Row = dict[str, Any]
+
+_LOG = "log.jsonl"
+_SLICE_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Origin:
+    """An input artifact, and if it is still in place, its own inputs."""
+
+    role: str
+    path: str
+    status: Literal["ok", "gone", "replaced"]
+    kind: str | None = None
+    stage: str | None = None
+    inputs: list["Origin"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Description:
+    path: str
+    kind: str
+    task: str
+    stage: str
+    identity: str
+    finished: bool
+    """False for a run that is still training, or was stopped."""
+    options: dict[str, Any]
+    inputs: list[Origin]
+    details: dict[str, Any]
+    """The statistics that its stage recorded."""
+    splits: dict[str, int]
+    columns: dict[str, str]
+    """Arrow types, by column name."""
+    files: dict[str, FileEntry]
+    damaged_files: list[str]
+    checkpoints: list[str]
+    """A run's checkpoints that are on disk, oldest first."""
+    last_log: Row | None
+    """The newest entry in a run's log."""
+
+
+def inspect(artifact: PathLike, split: str | None = None) -> Description:
+    """Describe an artifact, even a damaged or unfinished one. `split` leaves the others out.
+
+    >>> inspect("my-data").splits
+    {'train': 29000, 'valid': 1014, 'test': 1000}
+    """
+    found = Artifact.open_unchecked(artifact)
+    manifest = found.manifest
+    splits = _splits(found, split)
+    damaged = found.damaged_files()
+    columns = {}
+    if splits and not damaged:
+        schema = next(read_batches(found, next(iter(splits)))).schema
+        columns = {column.name: str(column.type) for column in schema}
+    newest = deque(_log_entries(found), maxlen=1)
+    return Description(
+        path=str(found.path),
+        kind=manifest.kind,
+        task=manifest.task,
+        stage=manifest.stage,
+        identity=manifest.identity,
+        finished=(found.path / MANIFEST).exists(),
+        options=manifest.options,
+        inputs=_origins(found, {found.path.resolve()}),
+        details=manifest.details,
+        splits=splits,
+        columns=columns,
+        files={
+            name: entry
+            for name, entry in manifest.files.items()
+            if split is None or name.startswith(f"{split}/")
+        },
+        damaged_files=damaged,
+        checkpoints=_checkpoints(found),
+        last_log=newest[0] if newest else None,
+    )
+
+
+def rows(artifact: PathLike, split: str | None = None) -> Iterator[Row]:
+    """The rows of a dataset or of hypotheses, each with its split; or the entries of a run's log.
+
+    Rows that prepare rejected come only when `split` names them.
+    """
+    found = Artifact.open(artifact)
+    splits = list(_splits(found, split))
+    if found.manifest.kind == "run":
+        yield from _log_entries(found)
+        return
+    if not splits:
+        raise S2SError(f"{found.path}: this {found.manifest.kind} has no rows; leave out --rows")
+    for name in [name for name in splits if name in SPLITS] or splits:
+        for batch in read_batches(found, name):
+            for start in range(0, batch.num_rows, _SLICE_ROWS):
+                for row in batch.slice(start, _SLICE_ROWS).to_pylist():
+                    yield {"split": name} | row
+
+
+def _splits(artifact: Artifact, only: str | None) -> dict[str, int]:
+    sizes = split_sizes(artifact)
+    if only is None:
+        return {name: sizes[name] for name in SPLITS if name in sizes} | sizes
+    if only not in sizes:
+        others = f"only {', '.join(sizes)}" if sizes else "nor any other"
+        raise S2SError(f"{artifact.path}: has no {only} split, {others}")
+    return {only: sizes[only]}
+
+
+def _origins(artifact: Artifact, descendants: set[Path]) -> list[Origin]:
+    origins = []
+    for role, link in artifact.manifest.inputs.items():
+        path = artifact.input_path(role)
+        try:
+            found = Artifact.open_unchecked(path)
+        except S2SError:
+            origins.append(Origin(role, str(path), "replaced" if path.exists() else "gone"))
+            continue
+        # Nothing is its own ancestor, so a loop means that a folder was written over.
+        if found.manifest.digest != link.digest or path in descendants:
+            origins.append(Origin(role, str(path), "replaced"))
+        else:
+            inputs = _origins(found, descendants | {path})
+            kind, stage = found.manifest.kind, found.manifest.stage
+            origins.append(Origin(role, str(path), "ok", kind, stage, inputs))
+    return origins
+
+
+def _checkpoints(artifact: Artifact) -> list[str]:
+    names = [path.parent.name for path in artifact.path.glob(f"checkpoints/step-*/{MANIFEST}")]
+    return sorted(names, key=lambda name: (len(name), name))  # Step 9 comes before step 10.
+
+
+def _log_entries(artifact: Artifact) -> Iterator[Row]:
+    path = artifact.path / _LOG
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n"):  # Training is writing it, or was killed as it did.
+                return
+            try:
+                yield json.loads(line)
+            except ValueError:
+                raise S2SError(f"{path}:{number}: not valid JSON; delete that line") from None
