@@ -64,6 +64,12 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
+def sides_named(names: Sequence[str]) -> int:
+    """How many of `source` and `target`, or their short forms, are among `names`."""
+    keys = set(map(column_key, names))
+    return sum(not keys.isdisjoint(words) for words in (SOURCE_WORDS, TARGET_WORDS))
+
+
 def find_layout(
     names: Sequence[str],
     chosen: Sequence[str],
@@ -119,6 +125,7 @@ def _layout_by_language(
             f"{where}: has columns for {', '.join(places)}; "
             f"choose among them with --langs, such as --langs {source}-{target}"
         )
+    reading.note("the direction follows the order of the columns; --langs can turn it round", 0)
     return Layout((places[source], places[target]), (source, target), (None, None), {}, metadata)
 
 

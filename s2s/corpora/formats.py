@@ -27,18 +27,20 @@ class Format:
     """Takes one file, or a source and a target file, and then a `Reading`."""
     suffixes: tuple[str, ...] = ()
     paired: bool = False
+    has_columns: bool = False
 
 
 FORMATS = {
     "text": Format(read_aligned, paired=True),
-    "tsv": Format(read_tsv, (".tsv", ".tab")),
-    "csv": Format(read_csv, (".csv",)),
-    "jsonl": Format(read_jsonl, (".jsonl", ".ndjson", ".json")),
+    "tsv": Format(read_tsv, (".tsv", ".tab"), has_columns=True),
+    "csv": Format(read_csv, (".csv",), has_columns=True),
+    "jsonl": Format(read_jsonl, (".jsonl", ".ndjson", ".json"), has_columns=True),
     "tmx": Format(read_tmx, (".tmx",)),
     "sgml": Format(read_sgml, (".sgm", ".sgml"), paired=True),
     "wmt-xml": Format(read_wmt_xml, (".xml",)),
 }
 
+_WITH_COLUMNS = [name for name, it in FORMATS.items() if it.has_columns]
 _CONTAINERS = (".zip", ".tar", ".tgz", ".7z", ".zst", ".xlsx", ".xls", ".ods", ".parquet")
 
 
@@ -69,6 +71,8 @@ def find_corpora(
     """The corpora in each split's inputs: first those that take one path, then the pairs."""
     if format is not None and format not in FORMATS:
         raise unknown_name("format", format, FORMATS)
+    files = [item for items in inputs.values() for item in items if isinstance(item, InputFile)]
+    formats = _formats_of(files, format)
     corpora: list[Corpus] = []
     pairings: list[Pairing] = []
     for split, items in inputs.items():
@@ -77,28 +81,37 @@ def find_corpora(
             if isinstance(item, Artifact):
                 kind, read = item.manifest.kind, partial(read_artifact, item, split)
                 corpora.append(Corpus(split, f"{kind}.{split}", kind, (item,), reading, read))
-            elif FORMATS[name := _format_of(item, format)].paired:
+            elif FORMATS[name := formats[item]].paired:
                 to_pair.setdefault(name, []).append(item)
             else:
                 read = partial(FORMATS[name].read, item)
                 corpora.append(Corpus(split, item.plain_name.stem, name, (item,), reading, read))
-        for name, files in to_pair.items():
-            for pairing in pair_files(files, reading.directions):
+        for name, unpaired in to_pair.items():
+            for pairing in pair_files(unpaired, reading.directions):
                 pairings.append(pairing)
                 corpora.append(_paired_corpus(split, name, pairing, reading))
     check_order(pairings)
+    if reading.columns and not any(corpus.format in _WITH_COLUMNS for corpus in corpora):
+        raise S2SError("--columns is for tables and JSONL, and no input is one; see --format")
     return list(_told_apart(corpora))
 
 
-def _format_of(file: InputFile, chosen: str | None) -> str:
-    """`chosen` covers every file but those such as `valid.en`, which can only be plain text."""
+def _formats_of(files: Sequence[InputFile], chosen: str | None) -> dict[InputFile, str]:
+    """`chosen` covers every file, except that `valid.en` beside a table is still plain text."""
+    formats = {file: _format_by_suffix(file) for file in files}
+    if chosen is None:
+        return formats
+    suffixes = {file: file.plain_name.suffix[1:] for file in files}
+    others = [file for file, it in suffixes.items() if "-" in it or not language_named(it)]
+    return formats | dict.fromkeys(files if FORMATS[chosen].paired else others or files, chosen)
+
+
+def _format_by_suffix(file: InputFile) -> str:
     suffix = file.plain_name.suffix
     if suffix.lower() in _CONTAINERS:
         raise S2SError(
             f"{file.name}: s2s does not read {suffix} files; unpack it or save it as CSV"
         )
-    if chosen and ("-" in suffix or not language_named(suffix[1:])):
-        return chosen
     return next((name for name, it in FORMATS.items() if suffix.lower() in it.suffixes), "text")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from s2s.corpora.languages import UNKNOWN, Direction, closest, show
-from s2s.corpora.names import Name, parse_name, words_in
+from s2s.corpora.names import Name, parse_names, words_in
 from s2s.errors import S2SError
 from s2s.store.inputs import InputFile
 
@@ -19,7 +19,8 @@ class Pairing:
 
 def pair_files(files: Sequence[InputFile], directions: Sequence[Direction]) -> list[Pairing]:
     """One split's files in pairs: as ordered, or by their names if `directions` are given."""
-    names = {file: parse_name(file.plain_name, directions) for file in files}
+    parsed = parse_names([file.plain_name for file in files], directions)
+    names = dict(zip(files, parsed, strict=True))
     if len(directions) == 1:
         names = {file: _with_language(name, directions[0]) for file, name in names.items()}
     if directions and (pairings := _pair_by_name(names, directions)):
@@ -34,7 +35,7 @@ def pair_files(files: Sequence[InputFile], directions: Sequence[Direction]) -> l
         if directions:
             pairings += _orient(source, target, names, directions)
         else:
-            pairings.append(_as_ordered(source, target, names))
+            pairings.append(_as_ordered(source, target, files, names))
     return pairings
 
 
@@ -66,10 +67,6 @@ def _is_in(name: Name, language: str) -> bool:
     return name.language is not None and closest(language, [name.language]) is not None
 
 
-def _are_twins(first: Name, second: Name) -> bool:
-    return (first.folder, first.stem) == (second.folder, second.stem)
-
-
 def _are_akin(first: Name, second: Name) -> bool:
     """As `test.en` and `test.lc.de` are, and `train.en` and `valid.de` are not."""
     return first.words <= second.words or second.words <= first.words
@@ -84,7 +81,7 @@ def _pair_by_name(names: dict[InputFile, Name], directions: Sequence[Direction])
             if not _is_in(name, direction[0]) or direction[0] == direction[1]:
                 continue
             others = [file for file in targets if file != source]
-            partners = [file for file in others if _are_twins(name, names[file])] or [
+            partners = [file for file in others if name.corpus == names[file].corpus] or [
                 file for file in others if _are_akin(name, names[file])
             ]
             if len(partners) == 1:
@@ -99,7 +96,7 @@ def _odd_one(
 ) -> InputFile:
     for file, name in names.items():
         unasked = directions and not any(_is_in(name, one) for both in directions for one in both)
-        if unasked or sum(_are_twins(name, other) for other in names.values()) == 1:
+        if unasked or sum(name.corpus == other.corpus for other in names.values()) == 1:
             return file
     return files[-1]
 
@@ -135,24 +132,30 @@ def _orient(
     return [Pairing(first, second, directions[0], names[first].stem)]
 
 
-def _as_ordered(source: InputFile, target: InputFile, names: dict[InputFile, Name]) -> Pairing:
+def _as_ordered(
+    source: InputFile, target: InputFile, files: Sequence[InputFile], names: dict[InputFile, Name]
+) -> Pairing:
     first, second = names[source], names[target]
     named = (first.language or "", second.language or "")
     direction = named if all(named) else UNKNOWN
-    twins = [
-        file
-        for file, name in names.items()
-        if file != source and _are_twins(first, name) and name != first
-    ]
+    if first.language or first.side is not None:
+        twins = [
+            file for file, name in names.items() if name.corpus == first.corpus and name != first
+        ]
+    else:
+        stem = source.plain_name.with_suffix("")
+        twins = [
+            file for file in names if file != source and file.plain_name.with_suffix("") == stem
+        ]
     fault = None
-    if source.path == target.path:
-        fault = "they are the same file"
-    elif first.side == 1 or second.side == 0:
+    if first.side == 1 or second.side == 0:
         fault = "their names put the source and target elsewhere"
     elif all(named) and named[0] == named[1] and second.side is None:
         fault = f"both are named as {named[0]}"
-    elif twins and target not in twins and (all(named) or second.side is not None):
+    elif twins and target not in twins:
         fault = f"{twins[0].name} is the namesake of the first"
+    elif len(twins) > 1 and files.count(source) == files.count(target) == 1:
+        fault = f"the first has {len(twins)} namesakes"
     elif all(named) and not _are_akin(first, second):
         fault = "their names differ in more than the language"
     if fault:

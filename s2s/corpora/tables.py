@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
-from s2s.corpora.columns import Layout, find_layout
+from s2s.corpora.columns import Layout, find_layout, sides_named
 from s2s.corpora.names import direction_in
 from s2s.corpora.rows import Reading, Row
 from s2s.errors import S2SError
@@ -19,6 +19,7 @@ HEAD_LINES = 100
 Record = tuple[int, list[str]]
 """A line number, and the cells of the record that starts there."""
 
+_TITLE_LINES = 5
 # The csv module would end a record at a lone CR. No decoded text holds a surrogate.
 _CR = "\ud800"
 
@@ -117,15 +118,19 @@ def _filled(cells: Sequence[str]) -> int:
 def _find_header(
     file: InputFile, samples: dict[Dialect, list[Record]], reading: Reading, chosen: Sequence[str]
 ) -> tuple[Dialect, Record, Layout] | None:
-    """The first record that names the columns, if only narrower ones, a title, are above it."""
+    """The first record that names the columns, if what is above it can be a title.
+
+    A title is narrower, or else short and above a header that could be nothing else.
+    """
     direction = direction_in(file.plain_name, reading.directions)
     by_number = "".join(chosen).isdecimal()
     for dialect, records in samples.items():
         widest = 1
         for number, cells in records:
-            if (width := _filled(cells)) <= widest:
+            width = _filled(cells)
+            if width <= widest and (number > _TITLE_LINES or sides_named(cells) < 2):
                 continue
-            widest, where, names = width, f"{file.name}:{number}", cells[:width]
+            widest, where, names = max(width, widest), f"{file.name}:{number}", cells[:width]
             layout = find_layout(names, chosen, reading, where, direction)
             if layout and (not by_number or _names_columns(names, reading)):
                 padded = all(name.startswith(" ") for name in names[1:])
@@ -163,7 +168,7 @@ def _without_header(
         layout = find_layout([""] * len(cells), chosen, reading, where, direction)
     elif len(chosen) == len(cells):  # They stand for the header that it lacks.
         layout = find_layout(chosen, (), reading, where)
-    elif not chosen and width == 2 <= len(cells):
+    elif not chosen and width == 2 <= len(cells) and not sides_named(cells):
         layout = find_layout(["source", "target"], (), reading, where, direction)
         reading.note(f"no header found, so line {number} is a pair: {_shown(cells[:2])}", 0)
     if layout is None:

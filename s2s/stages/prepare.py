@@ -103,6 +103,9 @@ def prepare(
         recipe = Recipe("prepare", REVISION, "dataset", task, options, artifacts, hashes)
         dataset = publish(recipe, output, write)
     _report_corpora(dataset.manifest.details)
+    for direction in reading.directions:
+        if list(direction) not in dataset.manifest.details["pairs"]:
+            log.warning("--langs asks for %s, but no corpus has it", show(direction))
     _report_splits(dataset.manifest.details["splits"], missing)
     return dataset
 

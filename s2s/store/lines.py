@@ -58,7 +58,7 @@ def read_line_blocks(
         decoder = codecs.getincrementaldecoder(encoding)()
     except LookupError:
         raise S2SError(f"unknown encoding {encoding!r}; try utf-8, utf-16 or cp1252") from None
-    lines_read, rest = 0, ""
+    lines_read, rest, at_start = 0, "", True
     with open_bytes(path, name) as file:
         while True:
             chunk = file.read1(_CHUNK_BYTES)
@@ -66,8 +66,8 @@ def read_line_blocks(
                 text = rest + decoder.decode(chunk, final=not chunk)
             except UnicodeError as error:
                 raise _undecodable(name, lines_read, encoding, error) from error
-            if not lines_read:
-                text = text.removeprefix("\ufeff")
+            if at_start and text:
+                text, at_start = text.removeprefix("\ufeff"), False
             *lines, rest = text.replace("\r\n", "\n").split("\n")
             if len(rest) > MAX_LINE_CHARACTERS:
                 raise S2SError(

@@ -32,7 +32,8 @@ class Pieces:
 
     def __init__(self, model: bytes) -> None:
         self.model = model
-        self.processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self.processor = sentencepiece.SentencePieceProcessor()
+        self.processor.load_from_serialized_proto(model)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         threads = -1 if len(texts) >= _THREADED_TEXTS else 1
