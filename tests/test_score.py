@@ -3,6 +3,7 @@ import gzip
 import json
 import subprocess
 import sys
+import unicodedata
 from pathlib import Path
 
 import jiwer
@@ -147,6 +148,11 @@ def test_tokenized_output_gets_a_warning_unless_the_references_are_too(s2s, file
     write("hyp", [line.replace(".", " .") for line in GERMAN])
     assert "looks tokenized" in s2s("score", *files).stderr
     assert s2s("score", "hyp", "--ref", "hyp").stderr == ""
+
+
+def test_decomposed_accents_get_a_warning(s2s, files):
+    write("hyp", [unicodedata.normalize("NFD", line) for line in GERMAN])
+    assert "warning: hyp:2: accents are composed otherwise" in s2s("score", *files).stderr
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,13 @@
-"""The text to score, from a file, a pipe or an artifact, as rows that can be read twice."""
+"""The text to score, from a file or an artifact, as rows that can be read again."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from s2s.errors import S2SError
 from s2s.schema import OUTPUT, TaskSchema, schema_of
-from s2s.store.artifact import Artifact, PathLike, is_artifact
-from s2s.store.lines import STDIN, display_name, read_line_blocks
-from s2s.store.manifest import MANIFEST
+from s2s.store.artifact import Artifact
+from s2s.store.inputs import InputFile
 
 
 class Segment(NamedTuple):
@@ -34,17 +30,19 @@ class Segments:
     split: str | None = None
 
 
-def open_hypotheses(path: PathLike, encoding: str, stack: ExitStack) -> Segments:
-    source = _open(path, encoding, stack, "hypotheses")
-    return source if isinstance(source, Segments) else _column(source, None, OUTPUT)
+def hypotheses_in(source: InputFile | Artifact, encoding: str) -> Segments:
+    if isinstance(source, InputFile):
+        return _lines(source, encoding)
+    return _column(Artifact.open(source, "hypotheses"), None, OUTPUT)
 
 
-def open_references(path: PathLike, split: str | None, encoding: str, stack: ExitStack) -> Segments:
-    source = _open(path, encoding, stack, "dataset")
-    return source if isinstance(source, Segments) else references_in(source, split)
+def references_in(source: InputFile | Artifact, split: str | None, encoding: str) -> Segments:
+    if isinstance(source, InputFile):
+        return _lines(source, encoding)
+    return reference_column(Artifact.open(source, "dataset"), split)
 
 
-def references_in(artifact: Artifact, split: str | None) -> Segments:
+def reference_column(artifact: Artifact, split: str | None) -> Segments:
     return _column(artifact, split, schema_of(artifact.manifest.task).reference)
 
 
@@ -76,34 +74,11 @@ def aligned(
         yield labelled._replace(text=row[0].text), [segment.text for segment in row[1:]]
 
 
-def _open(path: PathLike, encoding: str, stack: ExitStack, kind: str) -> Segments | Artifact:
-    """Text, or an artifact. Stdin may hold either: text, or the one line that a stage prints."""
-    if str(path) != STDIN and (Path(path).is_dir() or Path(path).name == MANIFEST):
-        return Artifact.open(path, kind)
-    text = _spool(path, encoding, stack)
-    if not text.rows:
-        cause = "an earlier stage failed or printed nothing" if str(path) == STDIN else "is empty"
-        raise S2SError(f"{text.name}: {cause}, so there are no rows to score")
-    if str(path) == STDIN and text.rows == 1:
-        line = next(text.read()).text
-        if line and is_artifact(line):
-            return Artifact.open(line, kind)
-    return text
-
-
-def _spool(path: PathLike, encoding: str, stack: ExitStack) -> Segments:
-    """Copy the lines aside, since they are counted before they are scored and may be a pipe's."""
-    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    rows = 0
-    for lines in read_line_blocks(path, encoding):
-        copy.write("".join(f"{line}\n" for line in lines).encode())
-        rows += len(lines)
-
-    def read() -> Iterator[Segment]:
-        copy.seek(0)
-        return (Segment(line[:-1].decode()) for line in copy)
-
-    return Segments(display_name(path), rows, read)
+def _lines(file: InputFile, encoding: str) -> Segments:
+    rows = sum(1 for _ in file.lines(encoding))
+    if not rows:
+        raise S2SError(f"{file.name}: is empty, so there are no rows to score")
+    return Segments(file.name, rows, lambda: map(Segment, file.lines(encoding)))
 
 
 def _column(artifact: Artifact, split: str | None, column: str) -> Segments:

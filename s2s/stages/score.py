@@ -6,10 +6,9 @@ The first pass checks the rows and looks at the references' script; the second s
 import logging
 import math
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -21,20 +20,21 @@ from s2s.metrics.segments import (
     Segments,
     aligned,
     check_counts,
-    open_hypotheses,
-    open_references,
+    hypotheses_in,
+    reference_column,
     references_in,
 )
+from s2s.metrics.symptoms import Symptoms
 from s2s.metrics.table import METRICS, higher_is_better, metric_name
 from s2s.progress import progress
 from s2s.schema import SPLITS, schema_of
 from s2s.store.artifact import PathLike
+from s2s.store.inputs import gather_inputs
 from s2s.store.lines import STDIN
 
 log = logging.getLogger(__name__)
 
 BLOCK_ROWS = 256
-_SUBWORD_MARK = re.compile(r"▁|@@(\s|$)")
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def score(
     lowercase: bool = False,
     encoding: str = "utf-8",
 ) -> list[Report]:
-    """A report for each system. Paths are text files, artifacts, or "-" for stdin.
+    """A report for each system. Paths are text files, URLs, artifacts, or "-" for stdin.
 
     >>> [report] = score("new.de", "test.de", gates=[Gate("min", "bleu", 30)])
     >>> round(report["bleu"], 1), report.failed_gates
@@ -81,8 +81,7 @@ def score(
         if higher_is_better(gate.metric) != (gate.bound == "min"):
             other = "--max" if gate.bound == "min" else "--min"
             log.warning("%s lets any worse score pass; %s is the usual gate for it", gate, other)
-    with ExitStack() as stack:
-        systems = _open_systems(_paths(hypotheses), _paths(references), split, encoding, stack)
+    with _open_systems(_listed(hypotheses), _listed(references), split, encoding) as systems:
         scripts = [_survey(*system, target_lang) for system in systems]
         names = names or _default_metrics(systems, scripts)
         names = list(dict.fromkeys([*names, *(gate.metric for gate in gates)]))
@@ -101,71 +100,55 @@ def score(
 _System = tuple[Segments, list[Segments]]
 
 
-def _paths(paths: PathLike | Sequence[PathLike]) -> list[str]:
-    listed = list(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths))
-    if "" in listed:
-        raise S2SError("a path is empty: an earlier stage failed or printed nothing")
-    return listed
+def _listed(paths: PathLike | Sequence[PathLike]) -> list[str]:
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return [os.fspath(path) for path in several]
 
 
+@contextmanager
 def _open_systems(
-    hypotheses: list[str],
-    references: list[str],
-    split: str | None,
-    encoding: str,
-    stack: ExitStack,
-) -> list[_System]:
+    hypotheses: list[str], references: list[str], split: str | None, encoding: str
+) -> Iterator[list[_System]]:
     """Each system's output with its references, all of one length."""
     if (hypotheses + references).count(STDIN) > 1:
         raise S2SError("stdin can be read only once; name a file for the others")
     if not hypotheses:
         raise S2SError("there are no hypotheses to score")
-    outputs = [open_hypotheses(path, encoding, stack) for path in dict.fromkeys(hypotheses)]
-    decoded = next((output.split for output in outputs if output.split in SPLITS), None)
-    given = [open_references(path, split or decoded, encoding, stack) for path in references]
-    systems = []
-    for output in outputs:
-        if given:
-            truths = given
-        elif output.artifact:
-            truths = [references_in(output.artifact, split)]
-        else:
-            raise S2SError(f"{output.name}: plain text needs references; give them with --ref")
-        check_counts(output, truths)
-        systems.append((output, truths))
-    return systems
+    with gather_inputs(hypotheses + references) as found:
+        outputs = [hypotheses_in(found[path], encoding) for path in dict.fromkeys(hypotheses)]
+        decoded = next((output.split for output in outputs if output.split in SPLITS), None)
+        given = [references_in(found[path], split or decoded, encoding) for path in references]
+        systems = []
+        for output in outputs:
+            if given:
+                truths = given
+            elif output.artifact:
+                truths = [reference_column(output.artifact, split)]
+            else:
+                raise S2SError(f"{output.name}: plain text needs references; give them with --ref")
+            check_counts(output, truths)
+            systems.append((output, truths))
+        yield systems
 
 
 def _survey(output: Segments, truths: list[Segments], language: str | None) -> dict[str, Script]:
-    """The script of each group of rows. Warns of output that was never turned back into text."""
+    """The script of each group of rows. Warns of text that would score too low."""
     censuses: dict[str, ScriptCensus] = defaultdict(ScriptCensus)
     languages: dict[str, str] = {}
     with_text: set[str] = set()
-    marked = first_marked = spaced_stops = 0
-    for number, (hypothesis, references) in enumerate(aligned(output, truths), 1):
+    symptoms = Symptoms()
+    for hypothesis, references in aligned(output, truths):
+        symptoms.add(hypothesis.text, references[0])
         languages[hypothesis.group] = language or hypothesis.language
         for reference in references:
             censuses[hypothesis.group].add(reference)
             if reference.strip():
                 with_text.add(hypothesis.group)
-        if _SUBWORD_MARK.search(hypothesis.text):
-            marked += 1
-            first_marked = first_marked or number
-        spaced_stops += hypothesis.text.endswith(" .") and not references[0].endswith(" .")
     for group in languages.keys() - with_text:
         which = f"every {group} reference" if len(languages) > 1 else "every reference"
         raise S2SError(f"{truths[0].name}: {which} is empty, so no score is defined")
-    if marked:
-        log.warning(
-            "%s:%d: subword marks (▁ or @@) in %d of %d hypotheses; "
-            "join the pieces into words first, or the scores will be too low",
-            *(output.name, first_marked, marked, output.rows),
-        )
-    elif spaced_stops > output.rows / 2:
-        log.warning(
-            "%s: looks tokenized (most lines end in ' .') but the references do not; detokenize it",
-            output.name,
-        )
+    for warning in symptoms.warnings(output.name):
+        log.warning("%s", warning)
     return {group: censuses[group].script(languages[group]) for group in sorted(languages)}
 
 

@@ -1,0 +1,63 @@
+"""Signs that hypotheses and references are written differently, which would lower every score."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from unicodedata import is_normalized
+
+_SUBWORD_MARK = re.compile(r"▁|@@(\s|$)")
+
+
+@dataclass(frozen=True)
+class _Symptom:
+    shows_in: Callable[[str, str], bool]
+    """Takes a hypothesis and its reference."""
+    harmless_share: float
+    """The share of rows in which it may well be an accident."""
+    description: str
+    remedy: str
+
+
+_SYMPTOMS = (
+    _Symptom(
+        lambda hypothesis, _: bool(_SUBWORD_MARK.search(hypothesis)),
+        0.0,
+        "subword marks (▁ or @@)",
+        "join the pieces into words",
+    ),
+    _Symptom(
+        lambda hypothesis, reference: hypothesis.endswith(" .") and not reference.endswith(" ."),
+        0.5,
+        "looks tokenized, unlike the references,",
+        "detokenize it",
+    ),
+    _Symptom(
+        lambda *texts: len({is_normalized("NFC", text) for text in texts}) > 1,
+        0.05,
+        "accents are composed otherwise than in the references",
+        "convert both to Unicode NFC",
+    ),
+)
+
+
+class Symptoms:
+    """Counts them as rows stream past."""
+
+    def __init__(self) -> None:
+        self._rows = 0
+        self._found: dict[_Symptom, tuple[int, int]] = {}  # First row, and number of rows.
+
+    def add(self, hypothesis: str, reference: str) -> None:
+        self._rows += 1
+        for symptom in _SYMPTOMS:
+            if symptom.shows_in(hypothesis, reference):
+                first, count = self._found.get(symptom, (self._rows, 0))
+                self._found[symptom] = first, count + 1
+
+    def warnings(self, name: str) -> Iterator[str]:
+        for symptom, (first, count) in self._found.items():
+            if count > symptom.harmless_share * self._rows:
+                yield (
+                    f"{name}:{first}: {symptom.description} in {count:,} of {self._rows:,} rows; "
+                    f"{symptom.remedy}, or the scores will be too low"
+                )
