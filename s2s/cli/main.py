@@ -11,6 +11,7 @@ from typing import NoReturn
 import click
 
 from s2s import __version__
+from s2s.cli.layout import printable
 from s2s.cli.pipe import use_utf8
 from s2s.errors import S2SError, unknown_name
 
@@ -50,7 +51,8 @@ class _Messages(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-        sys.stderr.write(f"{self.command}: {level}{record.getMessage()}\n")
+        message = "\n".join(map(printable, record.getMessage().split("\n")))
+        sys.stderr.write(f"{self.command}: {level}{message}\n")
 
 
 def _exit_on_signal(number: int, frame: FrameType | None) -> NoReturn:

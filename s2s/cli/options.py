@@ -32,14 +32,17 @@ class Command(click.Command):
         many = {name for param in self.params if isinstance(param, Many) for name in param.opts}
         spelt: list[str] = []
         option = None
-        for word in args:
+        end = args.index("--") if "--" in args else len(args)
+        for word in args[:end]:
             if word.startswith("-") and word != "-":
+                if option and spelt[-1] == option:  # click would take this word as its value.
+                    raise click.BadOptionUsage(option, f"Option {option!r} requires an argument.")
                 name = word.partition("=")[0]
                 option = name if name in many else None
             elif option and spelt[-1] != option:
                 spelt.append(option)
             spelt.append(word)
-        return super().parse_args(ctx, spelt)
+        return super().parse_args(ctx, spelt + args[end:])
 
     def invoke(self, ctx: click.Context) -> Any:
         divert_stdout()

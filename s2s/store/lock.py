@@ -39,7 +39,8 @@ def writer_lock(target: Path) -> Iterator[Path]:
 
 def _acquire(path: Path, target: Path) -> BinaryIO:
     while True:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):  # `exist_ok` raises if the folder vanishes as it looks.
+            path.parent.mkdir(parents=True)
         # The holder removes the file as it leaves, so a lock counts only on a file still there.
         with suppress(FileNotFoundError):
             file = path.open("ab")
