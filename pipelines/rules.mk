@@ -1,0 +1,65 @@
+# The rules that every recipe shares. A recipe sets these, then includes this file:
+#
+#   STAGE_arguments   the arguments of `s2s STAGE`, for each stage that has any
+#   files             the names of the corpus's files, found in $(data)
+#   URL               the folder to download them from when DATA is not given
+#   stages            the pipe, if it is not the usual one
+#
+# $(WORK)/STAGE.out keeps what a stage printed, and is the next one's stdin. Artifacts are named by
+# their identity, so no change of settings overwrites one.
+
+SHELL := bash
+MAKEFLAGS += --no-builtin-rules
+.DEFAULT_GOAL := all
+
+S2S := $(dir $(lastword $(MAKEFILE_LIST)))../bin/s2s
+WORK = work
+DATA =
+CHECKSUMS = $(dir $(firstword $(MAKEFILE_LIST)))sha256sums
+SHA256 = sha256sum
+export S2S_WORK ?= $(abspath $(WORK))/artifacts
+
+stages ?= prepare tokenize train average decode score
+data = $(or $(DATA),$(WORK)/data)
+inputs = $(addprefix $(data)/,$(files))
+
+quoted = '$(subst ','\'',$1)'
+command = $(strip $1 $($1_arguments))
+
+# `outdated` if the stage last ran with other arguments, or the artifact that it printed is gone.
+outdated = $(shell \
+    [ "$$(cat $(WORK)/$1.command 2>/dev/null)" = $(call quoted,$(call command,$1)) ] && \
+    { [ $1 = score ] || [ -e "$$(cat $(WORK)/$1.out 2>/dev/null)/manifest.json" ]; } || \
+    echo outdated)
+
+# $1 is the stage and $2 the one before it. The command is recorded last, as the mark of success.
+define stage_rule
+$1: $(WORK)/$1.out
+$(WORK)/$1.out: $(if $2,$(WORK)/$2.out,$(inputs)) $(call outdated,$1)
+	@mkdir -p $(WORK) && rm -f $(WORK)/$1.command
+	@echo s2s $$(call quoted,$$(call command,$1))
+	@set -o pipefail; $$(S2S) $$(call command,$1) < $(if $2,$$<,/dev/null) | tee $$@
+	@printf '%s\n' $$(call quoted,$$(call command,$1)) > $(WORK)/$1.command
+endef
+
+previous :=
+$(foreach stage,$(stages),$(eval $(call stage_rule,$(stage),$(previous)))$(eval previous := $(stage)))
+
+.PHONY: all download outdated $(stages)
+all: $(lastword $(stages))
+download: $(inputs)
+
+ifeq ($(DATA),)
+# A checksum is of the content after gunzip, so that a mirror may compress it anew.
+$(inputs):
+	@mkdir -p $(@D)
+	curl --fail --silent --show-error --location --retry 2 --output $@.partial $(URL)/$(@F)
+	@sum=$$(gzip -dcf $@.partial | $(SHA256)); \
+	grep -qxF "$${sum%% *}  $(@F:.gz=)" $(CHECKSUMS) || { rm $@.partial; \
+	    echo "$(URL)/$(@F): its checksum is not the one in $(CHECKSUMS); try another URL=" >&2; \
+	    exit 2; }
+	@mv $@.partial $@
+else
+$(inputs):
+	@test -e $@ || { echo "$@: no such file; DATA is a folder with $(files)" >&2; exit 2; }
+endif
