@@ -94,6 +94,14 @@ def test_the_sample_covers_every_shard(monkeypatch):
     assert [len(ids) for ids in tokenizer.encode_target(alphabets)] == [len(" abc") + 1] * 3
 
 
+def test_the_default_size_follows_the_corpus_and_not_the_sample(monkeypatch):
+    dataset = prepare("translate", train=table("a.tsv", sentences(1000)))
+    whole = Tokenizer.load(tokenize(dataset).path).vocab_size
+    monkeypatch.setattr(stage, "SAMPLE_BYTES", 15_000)
+    sampled = Tokenizer.load(tokenize(dataset, output="sampled").path).vocab_size
+    assert sampled == pytest.approx(whole, rel=0.15)
+
+
 def test_like_reuses_a_tokenizer(s2s, dataset):
     first = tokenize(dataset, vocab_size=300)
     evaluation = prepare("translate", test=table("b.tsv", ["new\tneu"]))

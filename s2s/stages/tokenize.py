@@ -21,7 +21,7 @@ from s2s.text.vocabulary import MAX_SIZE, train_tokenizer
 
 log = logging.getLogger(__name__)
 
-REVISION = 1
+REVISION = 2
 DEFAULT_TYPE = "bpe"
 SAMPLE_BYTES = 32 << 20
 """About this much training text, drawn evenly from all shards, is what a vocabulary is fit to."""
@@ -115,6 +115,7 @@ def _learn(dataset: Artifact, type: str, vocab_size: int | None) -> Tokenizer:
             vocab_size,
             languages if len(languages) > 1 else (),
             spelling=_are_single_words(sources),
+            share=len(sources) / split_sizes(dataset)["train"],
         )
 
 
@@ -147,7 +148,7 @@ def _write_splits(dataset: Artifact, tokenizer: Tokenizer, draft: Draft) -> dict
     sizes = split_sizes(dataset)
     statistics = {split: dict(kept) for split, kept in dataset.manifest.details["splits"].items()}
     done = 0
-    with progress("tokenize", total=sum(sizes.values())) as update:
+    with progress("encode", total=sum(sizes.values())) as update:
         for split in sizes:
             lengths = {f"{side}_{what}": 0 for what in ("tokens", "max_tokens") for side in _SIDES}
             with ShardWriter(draft, split) as writer:

@@ -4,7 +4,9 @@ import io
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, compress
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import numpy as np
@@ -54,10 +56,12 @@ def train_tokenizer(
     vocab_size: int | None = None,
     languages: Sequence[str] = (),
     spelling: bool = False,
+    share: float = 1.0,
 ) -> Tokenizer:
     """A tokenizer with at most `vocab_size` ids, tags for `languages` among them.
 
     `spelling` says that the task is about the letters of words, which large pieces would hide.
+    `share` is the part of the corpus that `texts` are.
     """
     passages = [
         text[start : start + _PASSAGE_CHARACTERS]
@@ -82,7 +86,7 @@ def train_tokenizer(
     elif spelling:
         size = reserved + len(counts) + _SPELLING_MERGES
     else:
-        size = max(_default_size(sum(map(len, passages))), reserved + 2 * needed)
+        size = max(_default_size(sum(map(len, passages)) / share), reserved + 2 * needed)
 
     # The rarest characters may take up to a quarter of the room, if there are other uses for it.
     room = size - reserved
@@ -100,7 +104,8 @@ def train_tokenizer(
         passages = [p if left_out.isdisjoint(p) else p.translate(spaces) for p in passages]
 
     model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
+    train = partial(
+        sentencepiece.SentencePieceTrainer.train,
         sentence_iterator=iter(passages),
         model_writer=model,
         model_type="char" if type == "word" else type,
@@ -109,10 +114,12 @@ def train_tokenizer(
         user_defined_symbols=[SPACE + word for word in words],
         **_TRAINER_OPTIONS,
     )
+    with ThreadPool(1) as pool:  # Off the main thread, which must stay free to answer Ctrl-C.
+        pool.apply(train)
     return Tokenizer(type, model.getvalue(), languages)
 
 
-def _default_size(characters: int) -> int:
+def _default_size(characters: float) -> int:
     """Grows as the root of the text, as its number of distinct words does (Heaps' law).
 
     The factor gives Multi30k about 8,000 pieces. A multiple of 64 suits matrix kernels.
