@@ -1,0 +1,91 @@
+"""The speed of training, measured on a real run in a temporary folder."""
+
+import json
+import resource
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from s2s.stages.train import train
+from s2s.store.artifact import PathLike
+from s2s.training.journal import LOG
+
+WARMUP_STEPS = 5
+WINDOWS = 5
+
+
+@dataclass(frozen=True)
+class TrainingSpeed:
+    tokens_per_second: float
+    """Target tokens, with no padding, over all the steps after the warm-up."""
+    windows: list[float]
+    """The same for consecutive parts of the run. Their spread shows the noise."""
+    steps: int
+    tokens_per_step: float
+    peak_memory_mb: float
+    parameters: int
+    optimizer: str
+    hardware: str
+
+
+def bench_train(
+    dataset: PathLike, *, steps: int = 50, settings: Mapping[str, Any] | None = None, **options: Any
+) -> TrainingSpeed:
+    """Time `steps` updates, with `train`'s options. Start-up and validation are left out."""
+    total = WARMUP_STEPS + steps
+    # Dropout runs at its full rate from the start, as it does for most of a long run.
+    defaults = {
+        "dropout_epochs": 0,
+        "valid_rows": 1,
+        "valid_metric": "loss",
+        "valid_every": 2 * total,
+    }
+    with tempfile.TemporaryDirectory(prefix="s2s-") as folder:
+        run = train(
+            dataset,
+            settings=defaults | dict(settings or {}),
+            max_steps=total,
+            output=Path(folder, "run"),
+            **options,
+        )
+        costs = step_costs(run.path)[WARMUP_STEPS:]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+    return TrainingSpeed(
+        tokens_per_second=_rate(costs),
+        windows=[_rate(part) for part in np.array_split(costs, min(WINDOWS, steps))],
+        steps=steps,
+        tokens_per_step=float(costs[:, 0].mean()),
+        peak_memory_mb=peak / 2**20,
+        parameters=run.manifest.details["parameters"],
+        optimizer=run.manifest.options["optimizer"],
+        hardware=run.manifest.details["hardware"],
+    )
+
+
+def step_costs(run: Path) -> np.ndarray:
+    """[steps, 2]: each step's tokens and seconds, less any validation and save before it."""
+    records = [
+        {"tokens": 0, "seconds": 0.0},
+        *map(json.loads, (run / LOG).read_text().splitlines()),
+    ]
+    return np.array(
+        [
+            (
+                now["tokens"] - before["tokens"],
+                now["seconds"] - before["seconds"] - now.get("paused", 0),
+            )
+            for before, now in pairwise(records)
+        ]
+    )
+
+
+def _rate(costs: np.ndarray) -> float:
+    return float(costs[:, 0].sum() / costs[:, 1].sum())

@@ -1,0 +1,55 @@
+"""The options that say what to train and how, which `train` and `bench train` share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from s2s.cli.options import device_option, threads_option
+
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(["auto", "fp32", "bf16", "int16"]),
+    help="Of matrix products.  [default: auto, the fastest that the hardware has]",
+)
+
+_OPTIONS = [
+    click.option(
+        "--model",
+        metavar="PRESET|MODEL",
+        help="transformer-tiny, -small, -base or -big, or a model to fine-tune.  "
+        "[default: to suit the corpus]",
+    ),
+    click.option("--config", metavar="FILE", help="Settings in YAML."),
+    click.option("--set", "words", multiple=True, metavar="KEY=VALUE", help="One setting."),
+    click.option("--seed", type=int, metavar="N", help="[default: 1]"),
+    click.option("--optimizer", metavar="NAME", help="muon or adamw.  [default: muon]"),
+    click.option(
+        "--batch-tokens",
+        type=int,
+        metavar="N",
+        help="Target tokens in an update.  [default: to suit the corpus]",
+    ),
+    precision_option,
+    device_option,
+    threads_option,
+]
+
+
+def training_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives `command` the arguments model, config, settings, device and threads."""
+
+    @functools.wraps(command)
+    def with_settings(words: tuple[str, ...], **options: Any) -> None:
+        from s2s.store.settings import read_settings
+
+        named = {
+            key: options.pop(key) for key in ("seed", "optimizer", "batch_tokens", "precision")
+        }
+        given = {key: value for key, value in named.items() if value is not None}
+        command(settings=read_settings(None, words) | given, **options)
+
+    for option in reversed(_OPTIONS):
+        option(with_settings)
+    return with_settings

@@ -1,0 +1,1 @@
+"""The tuned CPU forms of the operations: Numba kernels around the fastest matrix product."""

@@ -1,0 +1,84 @@
+"""Compiling kernels with Numba: on first use, with no C compiler, and kept under $S2S_CACHE."""
+
+import functools
+import hashlib
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from s2s.store.cache import cache_folder
+
+log = logging.getLogger(__name__)
+
+# Sums may be reordered and fused, but NaN and infinity keep their meaning: training looks for them.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+
+Array = Any
+
+_compile_seconds = 0.0
+
+
+def compile_seconds() -> float:
+    """The time that this process has spent compiling and loading kernels."""
+    return _compile_seconds
+
+
+# Without Numba's runtime a routine cannot allocate, and it counts no references to its arrays.
+_ROUTINE_OPTIONS = _OPTIONS | {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+routine = numba.njit(**_ROUTINE_OPTIONS)
+"""Decorates a function that only kernels call."""
+inlined = numba.njit(forceinline=True, **_ROUTINE_OPTIONS)
+"""Decorates a routine for inner loops, whose vectors must stay in registers."""
+
+
+def kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """A function that Python calls, whose `prange` loop runs on every thread.
+
+    Tensors arrive as arrays over the same memory. A matrix may be any slice whose rows are
+    contiguous. The first call fixes the other argument types.
+    """
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> None:
+        nonlocal compiled
+        arrays = [a.detach().numpy() if isinstance(a, Tensor) else a for a in arguments]
+        compiled = compiled or _compile(function, arrays)
+        numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+        compiled(*arrays)
+
+    compiled: Callable[..., None] | None = None
+    return call
+
+
+def _compile(function: Callable[..., None], arguments: list[Any]) -> Callable[..., None]:
+    global _compile_seconds
+    started, threads = time.perf_counter(), torch.get_num_threads()
+    signature = tuple(
+        numba.typeof(a).copy(layout="A") if np.ndim(a) == 2 else numba.typeof(a) for a in arguments
+    )
+    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_kernel_folder())
+    try:
+        compiled = numba.njit(signature, cache=True, parallel=True, **_OPTIONS)(function)
+    finally:
+        numba.config.CACHE_DIR = users_folder
+        torch.set_num_threads(threads)  # Numba resets OpenMP's count when it starts its threads.
+    _compile_seconds += time.perf_counter() - started
+    return compiled
+
+
+@functools.cache
+def _kernel_folder() -> Path:
+    """Named after all the sources, as Numba alone misses a change in a routine of another file."""
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    folder = cache_folder() / "kernels" / hashlib.sha256(sources).hexdigest()[:16]
+    if not folder.exists():
+        log.info("compiling kernels for this processor, once; they are kept in %s", folder.parent)
+    return folder

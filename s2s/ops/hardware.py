@@ -1,0 +1,78 @@
+"""Choosing the device, the precision and the form of the operations."""
+
+import ctypes
+import platform
+from dataclasses import dataclass
+
+import torch
+
+from s2s.errors import S2SError, unknown_name
+from s2s.ops.reference import Operations
+
+DEVICES = ("auto", "cpu", "cuda")
+PRECISIONS = ("auto", "fp32", "bf16", "int16")
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+    """What the operands of matrix products are rounded to. Everything else is float32."""
+
+    @classmethod
+    def choose(
+        cls, device: str = "auto", precision: str = "auto", threads: int | None = None
+    ) -> "Hardware":
+        """Settle each "auto", and set this process up to compute."""
+        if device not in DEVICES:
+            raise unknown_name("device", device, DEVICES)
+        if precision not in PRECISIONS:
+            raise unknown_name("precision", precision, PRECISIONS)
+        if device == "cuda" and not torch.cuda.is_available():
+            raise S2SError("torch finds no CUDA device; use --device cpu")
+        on_cpu = device == "cpu" or not torch.cuda.is_available()
+        if precision == "int16" and not (on_cpu and _cpu_has("avx2")):
+            raise S2SError("int16 needs a processor with AVX2; use --precision auto")
+        if precision == "auto":
+            precision = _best_cpu_precision() if on_cpu else _best_cuda_precision()
+        if threads:
+            torch.set_num_threads(threads)
+        _keep_freed_memory()
+        return cls(torch.device("cpu" if on_cpu else "cuda"), precision)
+
+    def operations(self) -> Operations:
+        """A fresh set, which is good until the weights change."""
+        if self.device.type == "cpu":
+            from s2s.ops.cpu.operations import CpuOperations
+
+            return CpuOperations(self.precision)
+        return Operations(torch.bfloat16 if self.precision == "bf16" else torch.float32)
+
+    def __str__(self) -> str:
+        if self.device.type == "cuda":
+            return f"{torch.cuda.get_device_name()}, {self.precision}"
+        return f"CPU, {torch.get_num_threads()} threads, {self.precision}"
+
+
+def _cpu_has(feature: str) -> bool:
+    return bool(torch.cpu.get_capabilities().get(feature))
+
+
+def _best_cpu_precision() -> str:
+    if _cpu_has("avx512_bf16") or _cpu_has("amx_bf16"):
+        return "bf16"
+    # With AVX-512, float32 is already as fast as int16 in AVX2's registers.
+    return "int16" if _cpu_has("avx2") and not _cpu_has("avx512_f") else "fp32"
+
+
+def _best_cuda_precision() -> str:
+    return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing back each large tensor, only to fault it in on the next step."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(setting, 1 << 30)

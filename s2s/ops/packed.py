@@ -1,0 +1,42 @@
+"""Sequences of different lengths, end to end with no padding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Sequence i is `values[offsets[i] : offsets[i + 1]]`. The offsets stay on the CPU."""
+
+    values: Tensor
+    offsets: Tensor
+
+    @classmethod
+    def of(cls, sequences: Sequence[Sequence[int]]) -> "Packed":
+        values = np.fromiter(chain.from_iterable(sequences), np.int64)
+        offsets = np.cumsum([0, *map(len, sequences)])
+        return cls(torch.from_numpy(values), torch.from_numpy(offsets))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> Tensor:
+        return self.offsets.diff()
+
+    def positions(self) -> Tensor:
+        """Each value's place in its own sequence."""
+        starts = np.repeat(self.offsets[:-1].numpy(), self.lengths.numpy())
+        return torch.from_numpy(np.arange(len(starts)) - starts).to(self.values.device)
+
+    def shifted(self, first: int) -> "Packed":
+        """Each sequence with `first` put in front and its last value dropped."""
+        return Packed(self.values.roll(1).masked_fill(self.positions() == 0, first), self.offsets)
+
+    def to(self, device: torch.device) -> "Packed":
+        return Packed(self.values.to(device), self.offsets)

@@ -1,0 +1,119 @@
+"""average: checkpoints of one run, or models of one shape, to their mean."""
+
+import logging
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from s2s.errors import S2SError
+from s2s.store.artifact import Artifact, PathLike
+from s2s.store.manifest import Link, Manifest
+from s2s.store.model import (
+    WEIGHTS,
+    best_first,
+    checkpoints,
+    open_model,
+    read_config,
+    read_tensors,
+    write_tensors,
+)
+from s2s.store.publish import Draft, Recipe, publish
+
+log = logging.getLogger(__name__)
+
+REVISION = 1
+DEFAULT_BEST = 3
+
+
+def average(
+    *models: PathLike,
+    best: int | None = None,
+    last: int | None = None,
+    output: PathLike | None = None,
+) -> Artifact:
+    """Average a run's `best` or `last` checkpoints (by default its best 3), or the given models.
+
+    Floats are summed in float64. Everything else, such as integer buffers, is the newest model's.
+    """
+    chosen = sorted(_choose(models, best, last), key=lambda m: m.manifest.details.get("step", 0))
+    newest = chosen[-1]
+    for model in chosen:
+        _check_alike(model, newest)
+
+    def write(draft: Draft) -> None:
+        for name in newest.manifest.files.keys() - {WEIGHTS}:
+            (draft.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(newest.path / name, draft.folder / name)
+        write_tensors(draft.folder / WEIGHTS, _mean(chosen))
+        draft.details["origin"] = newest.manifest.details["origin"]
+        draft.details["averaged"] = [model.path.name for model in chosen]
+        log.info("averaged %s", ", ".join(draft.details["averaged"]))
+
+    inputs = {f"model {number}": model for number, model in enumerate(chosen, 1)}
+    return publish(
+        _Average("average", REVISION, "model", newest.manifest.task, inputs=inputs), output, write
+    )
+
+
+@dataclass(frozen=True)
+class _Average(Recipe):
+    def manifest(self, folder: Path) -> Manifest:
+        """Also link to the newest model's dataset, which outlives pruned checkpoints."""
+        manifest, newest = super().manifest(folder), list(self.inputs.values())[-1]
+        if link := newest.manifest.inputs.get("dataset"):
+            path = os.path.relpath(newest.input_path("dataset"), folder.resolve())
+            return replace(manifest, inputs=manifest.inputs | {"dataset": Link(path, link.digest)})
+        return manifest
+
+
+def _choose(paths: Sequence[PathLike], best: int | None, last: int | None) -> list[Artifact]:
+    if best is not None and last is not None:
+        raise S2SError("give --best or --last, not both")
+    if not paths or min(count for count in (best, last, 1) if count is not None) < 1:
+        raise S2SError(
+            "there is nothing to average: name a run or models, and a count of 1 or more"
+        )
+    first = Artifact.open(paths[0], "run", "model")
+    if len(paths) > 1 or first.manifest.kind == "model":
+        if best or last:
+            raise S2SError("--best and --last choose among the checkpoints of one run")
+        return [open_model(path) for path in paths]
+    found = checkpoints(first.path)
+    chosen = found[-last:] if last else best_first(found)[: best or DEFAULT_BEST]
+    chosen = chosen or [open_model(first)]
+    if len(chosen) < (best or last or 0):
+        log.warning("%s has only %d such checkpoints", first.path, len(chosen))
+    return chosen
+
+
+def _check_alike(model: Artifact, newest: Artifact) -> None:
+    ours, theirs = read_config(model), read_config(newest)
+    for key in ("family", "model", "tokenizer"):
+        if ours.get(key) != theirs.get(key):
+            what = "tokenizers" if key == "tokenizer" else "shapes"
+            raise S2SError(
+                f"{model.path} and {newest.path} have different {what}, so they have no mean"
+            )
+    if model.manifest.details["origin"] != newest.manifest.details["origin"]:
+        log.warning(
+            "%s and %s began from different random weights, so their mean will be no use; "
+            "average checkpoints of one run, or fine-tunings of one model", model, newest,
+        )  # fmt: skip
+
+
+def _mean(models: Sequence[Artifact]) -> dict[str, np.ndarray]:
+    newest = read_tensors(models[-1].path / WEIGHTS)[0]
+    sums = {k: v.astype(np.float64) for k, v in newest.items() if v.dtype.kind == "f"}
+    for model in models[:-1]:
+        tensors = read_tensors(model.path / WEIGHTS)[0]
+        if {k: v.shape for k, v in tensors.items()} != {k: v.shape for k, v in newest.items()}:
+            raise S2SError(f"{model.path} and {models[-1].path} hold different tensors")
+        for name, total in sums.items():
+            total += tensors[name]
+    return newest | {
+        name: np.asarray(total / len(models), np.float32) for name, total in sums.items()
+    }

@@ -1,0 +1,75 @@
+"""A model's files, and finding the models in a run. Nothing here is ever executed or unpickled."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from s2s.errors import S2SError
+from s2s.store.artifact import Artifact, PathLike, is_artifact
+
+WEIGHTS = "model.safetensors"
+CONFIG = "config.json"
+CHECKPOINTS = "checkpoints"
+
+
+def write_tensors(
+    path: Path, tensors: Mapping[str, np.ndarray], metadata: dict[str, str] | None = None
+) -> None:
+    # Written by Python, so that a full disk is an OSError and the file gets the usual permissions.
+    path.write_bytes(safetensors.numpy.save(dict(tensors), metadata))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """A safetensors file's tensors and its metadata."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return {
+                name: file.get_tensor(name) for name in file.offset_keys()
+            }, file.metadata() or {}
+    except safetensors.SafetensorError as error:
+        raise S2SError(f"{path}: damaged ({error})") from None
+
+
+def read_config(model: Artifact) -> dict[str, Any]:
+    try:
+        return dict(json.loads((model.path / CONFIG).read_text(encoding="utf-8-sig")))
+    except (ValueError, TypeError) as error:
+        raise S2SError(f"{model.path / CONFIG}: damaged ({error})") from None
+
+
+def checkpoint_folder(run: Path, step: int) -> Path:
+    return run / CHECKPOINTS / f"step-{step}"
+
+
+def checkpoints(run: Path) -> list[Artifact]:
+    """A run's checkpoints, oldest first."""
+    folders = filter(is_artifact, (run / CHECKPOINTS).glob("step-*"))
+    found = [Artifact.open(folder, "model") for folder in folders]
+    return sorted(found, key=lambda checkpoint: checkpoint.manifest.details["step"])
+
+
+def best_first(found: list[Artifact]) -> list[Artifact]:
+    """The validated checkpoints by their metric, with the loss to break ties."""
+
+    def merit(checkpoint: Artifact) -> tuple[float, float]:
+        valid = checkpoint.manifest.details["valid"]
+        score = valid[valid["metric"]]
+        return score if valid["higher_is_better"] else -score, -valid["loss"]
+
+    validated = [checkpoint for checkpoint in found if checkpoint.manifest.details.get("valid")]
+    return sorted(validated[::-1], key=merit, reverse=True)
+
+
+def open_model(path: PathLike) -> Artifact:
+    """The model at `path`. A run stands for its best checkpoint."""
+    artifact = Artifact.open(path, "model", "run")
+    if artifact.manifest.kind == "model":
+        return artifact
+    if not (found := checkpoints(artifact.path)):
+        raise S2SError(f"{artifact.path}: has no checkpoint yet; let `s2s train` run for longer")
+    return (best_first(found) or found[-1:])[0]

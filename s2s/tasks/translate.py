@@ -1,0 +1,194 @@
+"""Translation: batches of token ids, their loss, and text to text through the beam search."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from s2s.errors import S2SError, unknown_name
+from s2s.models import FAMILIES, family_of_preset
+from s2s.models.seq2seq import Seq2Seq
+from s2s.ops import Packed
+from s2s.schema import schema_of
+from s2s.search.beam import BeamSearch, Hypothesis
+from s2s.store.artifact import Artifact
+from s2s.store.manifest import write_json
+from s2s.store.model import CONFIG, WEIGHTS, read_config, read_tensors, write_tensors
+from s2s.store.settings import Settings
+from s2s.text.sentences import join_sentences, split_sentences, split_to_fit
+from s2s.text.tokenizer import Tokenizer
+from s2s.training.task import Output, Sizes
+
+BATCH_ROWS = 256
+
+
+class Lengths(Settings):
+    """What the model has seen in training, in tokens."""
+
+    source: int = 0
+    """All but one source in a thousand are this short."""
+    surplus: int = 0
+    """No target is longer than twice its source by more than this."""
+
+
+@dataclass
+class Translation:
+    family: str
+    network: Seq2Seq
+    tokenizer: Tokenizer
+    lengths: Lengths = field(default_factory=Lengths)
+    pairs: list[list[str]] = field(default_factory=list)
+    """The [source, target] languages that it was last trained on; "" where unknown."""
+
+    name = "translate"
+    schema = schema_of("translate")
+    columns = ("source_ids", "target_ids")
+
+    @classmethod
+    def create(cls, dataset: Artifact, preset: str, settings: Mapping[str, Any]) -> Self:
+        """An untrained model for a tokenized dataset."""
+        family, tokenizer = family_of_preset(preset), Tokenizer.load(dataset.path)
+        network = FAMILIES[family]
+        config = network.Config.parse({**network.presets[preset], **settings}, "model.")
+        return cls(family, network(config, tokenizer.vocab_size), tokenizer)
+
+    @classmethod
+    def load(cls, model: Artifact) -> Self:
+        config, tokenizer = read_config(model), Tokenizer.load(model.path)
+        if (family := config.get("family", "")) not in FAMILIES:
+            raise unknown_name("model family", family, FAMILIES)
+        if config["tokenizer"] != tokenizer.digest:
+            raise S2SError(f"{model.path}: its tokenizer is not the one that it was trained with")
+        with torch.device("meta"):
+            network = FAMILIES[family](
+                FAMILIES[family].Config.parse(config["model"]), tokenizer.vocab_size
+            )
+        weights = {k: torch.from_numpy(v) for k, v in read_tensors(model.path / WEIGHTS)[0].items()}
+        network.load_state_dict(weights, assign=True)
+        return cls(
+            family, network.eval(), tokenizer, Lengths.parse(config["lengths"]), config["pairs"]
+        )
+
+    def save(self, folder: Path) -> None:
+        weights = {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
+        write_tensors(folder / WEIGHTS, weights)
+        config = {
+            "family": self.family,
+            "model": self.network.config.model_dump(),
+            "tokenizer": self.tokenizer.digest,
+            "pairs": self.pairs,
+            "lengths": self.lengths.model_dump(),
+        }
+        write_json(folder / CONFIG, config)
+        self.save_preprocessing(folder)
+
+    def save_preprocessing(self, folder: Path) -> None:
+        self.tokenizer.save(folder)
+
+    def check_tokenizer(self, dataset: Artifact) -> None:
+        theirs = dataset.manifest.details.get("tokenizer")
+        if theirs and theirs["digest"] != self.tokenizer.digest:
+            raise S2SError(
+                f"{dataset}: its tokenizer is not the model's; "
+                f"use `s2s tokenize {dataset} --like MODEL`"
+            )
+
+    def adapt_to(self, dataset: Artifact, train: pa.Table, max_length: int) -> None:
+        """Check that this model can train on these rows, and note their lengths."""
+        self.check_tokenizer(dataset)
+        self.pairs = dataset.manifest.details["pairs"]
+        counts, surplus = np.zeros(max_length + 1, np.int64), self.lengths.surplus
+        for rows in train.to_batches():
+            sources, targets = self._lengths(rows)
+            kept = np.maximum(sources, targets) <= max_length
+            counts += np.bincount(sources[kept], minlength=len(counts))
+            surplus = int((targets - 2 * sources)[kept].max(initial=surplus))
+        usual = int(np.searchsorted(counts.cumsum(), 0.999 * counts.sum()))
+        self.lengths = Lengths(source=max(usual, self.lengths.source), surplus=surplus)
+
+    def sizes(self, rows: pa.RecordBatch) -> Sizes:
+        sources, targets = self._lengths(rows)
+        return Sizes(targets, sources + targets, np.maximum(sources, targets))
+
+    def loss(self, rows: pa.RecordBatch, smoothing: float, dropout: float) -> tuple[Tensor, Tensor]:
+        device = next(self.network.parameters()).device
+        sources, targets = (_packed(rows[name]).to(device) for name in self.columns)
+        self.network.dropout = dropout
+        return self.network(
+            sources, targets.shifted(self.tokenizer.bos_id), targets.values, smoothing
+        )
+
+    def rows_of(self, texts: list[str], target_lang: str | None) -> dict[str, list[Any]]:
+        """Plain texts as rows to decode."""
+        sources, targets = ({pair[side] for pair in self.pairs} for side in (0, 1))
+        source_lang = sources.pop() if len(sources) == 1 else ""
+        target_lang = target_lang or (targets.pop() if len(targets) == 1 else "")
+        self._check_language(target_lang)
+        languages = {"source_lang": source_lang, "target_lang": target_lang}
+        return {"source": texts} | {name: [value] * len(texts) for name, value in languages.items()}
+
+    def _check_language(self, target_lang: str) -> None:
+        """Refuse a target language that the model would silently ignore."""
+        known = {pair[1] for pair in self.pairs}
+        if self.tokenizer.languages:
+            self.tokenizer.encode_source([""], [target_lang])
+        elif target_lang and "" not in known and _base(target_lang) not in map(_base, known):
+            raise S2SError(f"the model translates into {', '.join(known)} only, not {target_lang}")
+
+    def decode(self, rows: dict[str, list[Any]], beam: int) -> Iterator[Output]:
+        """A blank source gives an empty output. A long one is translated in parts."""
+        texts, languages, tokenizer = rows["source"], rows["target_lang"], self.tokenizer
+        for language in set(languages):
+            self._check_language(language)
+        encoded = tokenizer.encode_source([text.strip() for text in texts], languages)
+        parts = [self._parts(*row) for row in zip(texts, languages, encoded, strict=True)]
+        sources = [source for row in parts for source in row]
+        limits = [2 * len(source) + self.lengths.surplus + 10 for source in sources]
+        search = BeamSearch(
+            beam, tokenizer.bos_id, tokenizer.eos_id, tokenizer.never_output, BATCH_ROWS
+        )
+        found = search.run(self.network.start(), sources, limits)
+        for row in parts:
+            yield self._join(list(islice(found, len(row))))
+
+    def _lengths(self, rows: pa.RecordBatch) -> list[np.ndarray]:
+        return [rows[name].value_lengths().to_numpy() for name in self.columns]
+
+    def _parts(self, text: str, language: str, whole: list[int]) -> list[list[int]]:
+        """A model drops or repeats words in a source longer than those that it trained on."""
+
+        def fits(part: str) -> bool:
+            return (
+                len(self.tokenizer.encode_source([part], [language])[0]) <= 2 * self.lengths.source
+            )
+
+        if not text.strip():
+            return []
+        if len(whole) <= self.lengths.source:
+            return [whole]
+        parts = [
+            part for sentence in split_sentences(text) for part in split_to_fit(sentence, fits)
+        ]
+        return self.tokenizer.encode_source(parts, [language] * len(parts))
+
+    def _join(self, parts: list[Hypothesis]) -> Output:
+        text = join_sentences(self.tokenizer.decode([part.tokens for part in parts]))
+        score = sum(part.score for part in parts) / max(len(parts), 1)
+        return Output(text, score, any(part.cut for part in parts), len(parts) > 1)
+
+
+def _packed(column: pa.ListArray) -> Packed:
+    offsets = column.offsets.to_numpy().astype(np.int64)
+    values = column.flatten().to_numpy().astype(np.int64)
+    return Packed(torch.from_numpy(values), torch.from_numpy(offsets - offsets[0]))
+
+
+def _base(language: str) -> str:
+    """The "pt" of "pt-BR"."""
+    return language.lower().replace("_", "-").partition("-")[0]

@@ -1,0 +1,1 @@
+"""The one training loop, which knows no task by name."""

@@ -1,0 +1,59 @@
+"""The settings that suit a corpus and a model. They never depend on the hardware or the budget,
+so the same command resumes a run anywhere, and for longer."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from s2s.training.config import TrainConfig
+from s2s.training.task import Trainable
+
+
+@dataclass(frozen=True)
+class Census:
+    rows: int
+    tokens: int
+    too_long: int
+    """Rows that are left out, and not counted in the other two."""
+
+    @classmethod
+    def of(cls, task: Trainable, table: pa.Table, max_length: int) -> "Census":
+        rows = tokens = 0
+        for chunk in table.to_batches():
+            sizes = task.sizes(chunk)
+            kept = sizes.tokens[sizes.longest <= max_length]
+            rows, tokens = rows + len(kept), tokens + int(kept.sum())
+        return cls(rows, tokens, len(table) - rows)
+
+
+def default_preset(train_rows: int) -> str:
+    if train_rows < 10_000:
+        return "transformer-tiny"
+    return "transformer-small" if train_rows < 1_000_000 else "transformer-base"
+
+
+def default_settings(
+    task: Trainable, train: Census, valid: Census, chosen: TrainConfig, fine_tuning: bool
+) -> dict[str, Any]:
+    """Values for the settings with no fixed default, given those that the user has `chosen`."""
+    parameters = sum(p.numel() for p in task.network.parameters())
+    width = max(min(p.shape) for p in task.network.parameters() if p.ndim == 2)
+    muon = chosen.optimizer == "muon"
+    # 2,048 for half a million tokens, and 16,384 for a hundred million.
+    batch_tokens = 2 ** min(max(round(11 + 0.4 * math.log2(train.tokens / 5e5)), 9), 15)
+    if "batch_tokens" in chosen.model_fields_set:
+        batch_tokens = chosen.batch_tokens
+    rate = (4e-3 if muon else 2e-3) * min(256 / width, 1.5)
+    valid_tokens = valid.tokens * min(chosen.valid_rows / max(valid.rows, 1), 1)
+    return {
+        "batch_tokens": batch_tokens,
+        "learning_rate": rate / 10 if fine_tuning else rate,
+        "warmup_steps": 100 if muon or fine_tuning else 1000 * width // 512,
+        "dropout": 0.3 if train.tokens < 0.5 * parameters else 0.1,
+        "dropout_epochs": 0 if fine_tuning else 15,
+        "valid_metric": task.schema.metrics[0],
+        # Validation then takes about a fortieth of the time.
+        "valid_every": max(round(40 * valid_tokens / batch_tokens), 100),
+    }

@@ -1,0 +1,94 @@
+"""How far a run has come, and what follows from that: the rate, dropout, validation and the end."""
+
+from dataclasses import dataclass, field
+
+from s2s.training.batches import Position
+from s2s.training.config import Budget, TrainConfig
+
+# Checkpoints this close to the end are the ones worth averaging.
+CLOSING_VALIDATIONS = (0.94, 0.97, 1.0)
+LATEST_PEAK = 0.1
+# With no budget, cooling down takes this many steps for each one before it.
+COOLDOWN_STEPS = 0.25
+# A fall in the validation loss counts as progress if it is by this share.
+LOSS_PROGRESS = 0.01
+
+
+@dataclass
+class State:
+    """All that resuming needs, beside the weights and the optimizer's state."""
+
+    step: int = 0
+    tokens: int = 0
+    seconds: float = 0.0
+    position: Position = field(default_factory=Position)
+    skipped: int = 0
+    """Steps whose gradient was not finite."""
+    validated_step: int = 0
+    validation_seconds: float = 0.0
+    """What the last validation took, and so what a time budget keeps back for the closing one."""
+    best_merit: float | None = None
+    """The best validation score, negated if lower is better."""
+    best_loss: float | None = None
+    stalls: int = 0
+    """Validations since the last that showed progress."""
+    cooling_from: int | None = None
+    """The step at which validation stalled, in a run with no budget."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Warm up, hold, then fall linearly to zero."""
+
+    config: TrainConfig
+    budget: Budget
+
+    def progress(self, state: State) -> float | None:
+        """The share of the run that is done, if its end is known."""
+        spent = (state.step, state.position.epochs, (state.seconds + state.validation_seconds) / 60)
+        limits = (self.budget.steps, self.budget.epochs, self.budget.minutes)
+        shares = [used / limit for used, limit in zip(spent, limits, strict=True) if limit]
+        if not shares and state.cooling_from:
+            return state.step / max(
+                round(state.cooling_from * (1 + COOLDOWN_STEPS)), state.cooling_from + 1
+            )
+        return max(shares, default=None)
+
+    def finished(self, state: State) -> bool:
+        return (self.progress(state) or 0) >= 1
+
+    def rate(self, state: State) -> float:
+        """The learning rate of the next step."""
+        progress = self.progress(state) or 0.0
+        rising = max((state.step + 1) / max(self.config.warmup_steps, 1), progress / LATEST_PEAK)
+        cooldown = self.config.cooldown if self._budgeted else 1 - 1 / (1 + COOLDOWN_STEPS)
+        falling = (1 - progress) / cooldown if cooldown else 1.0
+        return self.config.learning_rate * min(rising, 1.0, falling)
+
+    def dropout(self, state: State) -> float:
+        epochs = self.config.dropout_epochs
+        return self.config.dropout * (min(state.position.epochs / epochs, 1) if epochs else 1)
+
+    def validation_due(self, state: State, progress_before: float | None) -> bool:
+        before, now = progress_before or 0, self.progress(state) or 0
+        closing = any(before < mark <= now for mark in CLOSING_VALIDATIONS)
+        return closing or state.step - state.validated_step >= self.config.valid_every
+
+    def note_validation(self, state: State, merit: float, loss: float) -> None:
+        """Count stalls. The loss matters too, because BLEU sits near zero as a run starts."""
+        state.validated_step = state.step
+        state.stalls += 1
+        if state.best_merit is None or merit > state.best_merit:
+            state.best_merit, state.stalls = merit, 0
+        if state.best_loss is None or loss < state.best_loss - LOSS_PROGRESS * max(
+            state.best_loss, 0.1
+        ):
+            state.best_loss, state.stalls = loss, 0
+        if self._budgeted:
+            state.cooling_from = None
+        elif state.stalls >= self.config.patience and not state.cooling_from:
+            state.cooling_from = state.step
+
+    @property
+    def _budgeted(self) -> bool:
+        return self.budget != Budget()

@@ -1,0 +1,60 @@
+"""What the training loop asks of a task."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor, nn
+
+from s2s.schema import TaskSchema
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """One number for each row."""
+
+    tokens: np.ndarray
+    """What the loss is averaged over, and what a batch's budget counts."""
+    cost: np.ndarray
+    """Everything that takes memory in a pass."""
+    longest: np.ndarray
+    """What `max_length` limits."""
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    score: float
+    cut: bool = False
+    """Whether a limit on its length ended it."""
+    split: bool = False
+    """Whether the input was too long to take whole."""
+
+
+class Trainable(Protocol):
+    """A network, with all that turns rows into its batches and its output into text."""
+
+    name: str
+    schema: TaskSchema
+    columns: tuple[str, ...]
+    """The columns that `sizes` and `loss` read."""
+
+    @property
+    def network(self) -> nn.Module: ...
+
+    def sizes(self, rows: pa.RecordBatch) -> Sizes: ...
+
+    def loss(self, rows: pa.RecordBatch, smoothing: float, dropout: float) -> tuple[Tensor, Tensor]:
+        """Summed over the rows' tokens: the objective, and the plain loss to report."""
+
+    def decode(self, rows: dict[str, list[Any]], beam: int) -> Iterator[Output]:
+        """One output for each row, in order. `rows` holds columns by name."""
+
+    def save(self, folder: Path) -> None:
+        """Write the files of a model artifact."""
+
+    def save_preprocessing(self, folder: Path) -> None:
+        """Write only the files that turn raw input into the network's, such as the tokenizer."""

@@ -1,0 +1,193 @@
+"""Each tuned operation against its plain torch reference."""
+
+import math
+
+import pytest
+import torch
+from torch import nn
+
+from s2s.ops import Operations, Packed
+from s2s.ops.cpu import operations
+from s2s.ops.cpu.operations import CpuOperations
+
+REFERENCE = Operations(torch.float32)
+TOLERANCE = {"fp32": 1e-5, "bf16": 1e-2, "int16": 1e-3}
+needs_avx2 = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="needs AVX2")
+
+
+@pytest.fixture(params=["fp32", "bf16", pytest.param("int16", marks=needs_avx2)])
+def precision(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    threads = torch.get_num_threads()
+    torch.manual_seed(0)
+    yield
+    torch.set_num_threads(threads)
+
+
+def error(actual, expected):
+    return ((actual - expected).norm() / expected.norm().clamp(min=1e-20)).item()
+
+
+def assert_same_with_gradients(compute, tuned, inputs, tolerance):
+    expected = compute(REFERENCE)
+    slope = torch.randn_like(expected)
+    actual = compute(tuned)
+    assert error(actual, expected) < tolerance
+    gradients = (torch.autograd.grad(y, inputs, slope) for y in (actual, expected))
+    for ours, plain in zip(*gradients, strict=True):
+        assert error(ours, plain) < tolerance
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 2), (5, 33, 17), (70, 1100, 300), (600, 64, 48)])
+@pytest.mark.parametrize("flips", [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_products_of_any_shape_and_layout(precision, shape, flips):
+    m, k, n = shape
+    a = torch.randn(k, m).T if flips[0] else torch.randn(m, k)
+    b = torch.randn(n, k).T if flips[1] else torch.randn(k, n)
+    assert error(CpuOperations(precision).multiply(a, b), a @ b) < TOLERANCE[precision]
+
+
+@needs_avx2
+@pytest.mark.parametrize("size", [1e-12, 1.0, 1e12])
+def test_int16_does_not_overflow_on_the_worst_inputs(size):
+    equal = torch.full((2, 4096), size)
+    spike = torch.eye(2, 4096) * -size
+    for a in (equal, spike):
+        assert error(CpuOperations("int16").multiply(a, a.T) / size**2, a @ a.T / size**2) < 1e-3
+
+
+@needs_avx2
+def test_int16_rows_do_not_depend_on_each_other():
+    a, b = torch.randn(50, 96) * torch.logspace(-6, 6, 50)[:, None], torch.randn(96, 40)
+    together = CpuOperations("int16").multiply(a, b)
+    assert torch.equal(CpuOperations("int16").multiply(a[7:8], b), together[7:8])
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+def test_products_pass_on_what_is_not_finite(precision, bad):
+    a = torch.randn(8, 40)
+    a[3, 5] = bad
+    for left in (a, a.T.contiguous().T):
+        product = CpuOperations(precision).multiply(left, torch.randn(40, 20))
+        assert not product[3].isfinite().any()
+        assert product[4].isfinite().all()
+
+
+@pytest.mark.parametrize("activation", [None, "relu"])
+@pytest.mark.parametrize("with_residual", [False, True])
+def test_project(precision, activation, with_residual):
+    x, residual = torch.randn(75, 40, requires_grad=True), torch.randn(75, 52, requires_grad=True)
+    linear, norm = nn.Linear(40, 52), nn.LayerNorm(40)
+    with torch.no_grad():  # Far from zero, where rounding would flip ReLU's gradient.
+        linear.bias.copy_(torch.randn(52).sign() * 4)
+    inputs = [x, *linear.parameters(), *norm.parameters()] + [residual] * with_residual
+    assert_same_with_gradients(
+        lambda ops: ops.project(
+            x,
+            linear,
+            norm=norm,
+            activation=activation,
+            residual=residual if with_residual else None,
+        ),
+        CpuOperations(precision),
+        inputs,
+        TOLERANCE[precision],
+    )
+
+
+@pytest.mark.parametrize("activation", [None, "relu"])
+def test_project_drops_the_same_elements_forward_and_backward(activation):
+    x, linear = torch.randn(300, 24, requires_grad=True), nn.Linear(24, 50)
+    dropped = CpuOperations("fp32").project(x, linear, activation=activation, dropout=0.25)
+    plain = REFERENCE.project(x, linear, activation=activation)
+    assert (dropped[plain != 0] == 0).float().mean() == pytest.approx(0.25, abs=0.02)
+    assert_same_with_gradients(
+        lambda ops: plain * (dropped != 0) / 0.75 if ops is REFERENCE else dropped,
+        None,
+        [x, *linear.parameters()],
+        1e-5,
+    )
+
+
+def test_dropout_masks_are_independent_and_follow_the_seed():
+    def mask(seed, threads):
+        torch.manual_seed(seed)
+        torch.set_num_threads(threads)
+        return (CpuOperations("fp32").dropout(torch.ones(2000, 256), 0.3) == 0).float()
+
+    first = mask(1, threads=1)
+    assert torch.equal(first, mask(1, threads=2))
+    assert first.mean() == pytest.approx(0.3, abs=0.003)
+    for other in (mask(2, threads=2), first.roll(1, 0), first.roll(1, 1), first.roll(16, 1)):
+        assert (first * other).mean() == pytest.approx(0.09, abs=0.002)
+
+
+@pytest.mark.parametrize(("heads", "size"), [(4, 16), (3, 10), (1, 64)])
+@pytest.mark.parametrize("causal", [False, True])
+def test_attend(heads, size, causal):
+    query_offsets = torch.tensor([0, 1, 17, 22, 92, 95])
+    memory_offsets = query_offsets if causal else torch.tensor([0, 33, 34, 50, 57, 95])
+    both = torch.randn(95, 3 * heads * size, requires_grad=True)
+
+    def compute(ops):
+        queries, memory = both.split([heads * size, 2 * heads * size], dim=1)
+        return ops.attend(queries, memory, query_offsets, memory_offsets, heads, causal)
+
+    assert_same_with_gradients(compute, CpuOperations("fp32"), [both], 1e-5)
+
+
+def test_reference_attention_keeps_sequences_apart():
+    offsets, x = torch.tensor([0, 3, 10]), torch.randn(10, 8)
+    together = REFERENCE.attend(x, torch.cat([x, x], 1), offsets, offsets, heads=1)
+    assert error(together[:3], (x[:3] @ x[:3].T / math.sqrt(8)).softmax(-1) @ x[:3]) < 1e-5
+
+
+@pytest.mark.parametrize(("heads", "size"), [(4, 32), (3, 10)])
+def test_attend_cached(heads, size):
+    queries, memory = torch.randn(5, heads * size), torch.randn(60, 2 * heads * size)
+    arguments = (
+        queries,
+        memory,
+        torch.randint(60, (5, 40)),
+        torch.tensor([1, 16, 17, 40, 3]),
+        heads,
+    )
+    actual = CpuOperations("fp32").attend_cached(*arguments)
+    assert error(actual, REFERENCE.attend_cached(*arguments)) < 1e-5
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_output_loss(precision, smoothing, monkeypatch):
+    monkeypatch.setattr(operations, "LOGITS_AT_ONCE", 1)
+    x, weight = torch.randn(601, 24, requires_grad=True), torch.randn(203, 24, requires_grad=True)
+    targets = torch.randint(203, (601,))
+    tuned = CpuOperations(precision)
+    assert_same_with_gradients(
+        lambda ops: ops.output_loss(x, weight, targets, smoothing)[0],
+        tuned,
+        [x, weight],
+        2 * TOLERANCE[precision],
+    )
+    for loss, amount in zip(
+        tuned.output_loss(x, weight, targets, smoothing), (smoothing, 0), strict=True
+    ):
+        expected = nn.functional.cross_entropy(x @ weight.T, targets, label_smoothing=amount)
+        assert error(loss / 601, expected) < TOLERANCE[precision]
+
+
+def test_output_top():
+    arguments = (torch.randn(9, 24), torch.randn(203, 24), 5, torch.arange(0, 203, 3))
+    values, ids = CpuOperations("fp32").output_top(*arguments)
+    expected_values, expected_ids = REFERENCE.output_top(*arguments)
+    assert torch.equal(ids, expected_ids)
+    assert error(values, expected_values) < 1e-5
+
+
+def test_packed_sequences_shift_within_themselves():
+    packed = Packed.of([[5, 6, 7], [8], [9, 4]])
+    assert packed.positions().tolist() == [0, 1, 2, 0, 0, 1]
+    assert packed.shifted(1).values.tolist() == [1, 5, 6, 1, 1, 9]
