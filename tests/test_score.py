@@ -259,6 +259,13 @@ def test_references_from_a_dataset(scores, files):
     assert score(decoded, dataset)[0]["bleu"] == expected["bleu"]["score"]
 
 
+def test_a_language_known_to_one_side_only_is_no_conflict():
+    partly_known = [row | {"source_lang": ""} for row in rows(GERMAN, GERMAN, "ja")]
+    dataset = artifact("data", "dataset", test=rows(GERMAN, lang="ja"))
+    [report] = score(artifact("decoded", test=partly_known), dataset)
+    assert "|tok:char|" in report.scores["bleu"].signature
+
+
 def test_references_for_other_rows_are_refused():
     decoded = artifact("decoded", test=rows(GERMAN, GERMAN_OUTPUT))
     with pytest.raises(S2SError, match=r"row 1 .* differs in its input"):

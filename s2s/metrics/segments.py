@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 from s2s.errors import S2SError
@@ -14,9 +15,14 @@ class Segment(NamedTuple):
     text: str
     input: str | None = None
     """What the model read, where that is recorded."""
-    group: str = ""
-    """The set of rows that it is also scored in, such as "en-de"."""
+    labels: tuple[str, ...] = ()
+    """Its values in the task's group columns, each empty where unknown."""
     language: str = ""
+
+    @property
+    def group(self) -> str:
+        """The set of rows that it is also scored in, such as "en-de"."""
+        return "-".join(label or "?" for label in self.labels) if any(self.labels) else ""
 
 
 @dataclass(frozen=True)
@@ -62,16 +68,23 @@ def aligned(
     sides = [hypotheses, *references]
     for number, row in enumerate(zip(*(side.read() for side in sides), strict=True), 1):
         inputs = {tuple(segment.input.split()) for segment in row if segment.input is not None}
-        groups = {segment.group for segment in row if segment.group}
-        if len(inputs) > 1 or len(groups) > 1:
+        labels = [
+            set(values) - {""}
+            for values in zip_longest(*(segment.labels for segment in row), fillvalue="")
+        ]
+        if len(inputs) > 1 or any(len(known) > 1 for known in labels):
             names = " and ".join(side.name for side in sides if side.artifact)
-            differing = "input" if len(inputs) > 1 else f"group ({', '.join(sorted(groups))})"
+            groups = sorted({segment.group for segment in row} - {""})
+            differing = "input" if len(inputs) > 1 else f"group ({', '.join(groups)})"
             raise S2SError(
                 f"row {number:,} of {names} differs in its {differing}; "
                 "give --ref the dataset and --split that were decoded"
             )
-        labelled = next((segment for segment in row if segment.group), row[0])
-        yield labelled._replace(text=row[0].text), [segment.text for segment in row[1:]]
+        hypothesis = row[0]._replace(
+            labels=tuple(max(known, default="") for known in labels),
+            language=max(segment.language for segment in row),
+        )
+        yield hypothesis, [segment.text for segment in row[1:]]
 
 
 def _lines(file: InputFile, encoding: str) -> Segments:
@@ -103,10 +116,9 @@ def _column(artifact: Artifact, split: str | None, column: str) -> Segments:
 
 
 def _segment(row: dict[str, str | None], column: str, schema: TaskSchema) -> Segment:
-    values = [row.get(name) for name in schema.groups]
     return Segment(
         text=row[column] or "",
         input=row.get(schema.input),
-        group="-".join(value or "?" for value in values) if any(values) else "",
+        labels=tuple(row.get(name) or "" for name in schema.groups),
         language=row.get(schema.language or "") or "",
     )
