@@ -13,7 +13,9 @@ from s2s import ops
 from s2s.training.config import TrainConfig
 
 # Each (a, b, c) maps a singular value s to a*s + b*s**3 + c*s**5.
-NEWTON_SCHULZ = [(3.4445, -4.7750, 2.0315)] * 3
+# Each is the minimax fit to 1 over what the one before leaves. Together they take [0.008, 1] into
+# [0.63, 1.37], in three iterations where the usual coefficients need five.
+NEWTON_SCHULZ = [(6.9298, -18.4588, 12.9014), (4.0195, -3.602, 0.847), (2.9299, -2.2339, 0.4977)]
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
