@@ -1,9 +1,16 @@
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+import s2s as api
+
+# Toy models gain nothing from threads, and one thread keeps its pace on a busy machine.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("NUMBA_NUM_THREADS", "2")
 
 
 @pytest.fixture(autouse=True)
@@ -39,3 +46,37 @@ def s2s():
         return done
 
     return run
+
+
+DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    """A tokenized dataset from "3 1 4." to "three one four.", which a toy model learns at once."""
+    folder, draw = tmp_path_factory.mktemp("digits"), random.Random(0)
+    numbers = {tuple(draw.choices(range(10), k=draw.randint(1, 6))) for _ in range(3000)}
+    rows = [
+        f"{' '.join(map(str, n))}.\t{' '.join(DIGITS[d] for d in n)}.\n" for n in sorted(numbers)
+    ]
+    (folder / "digits.tsv").write_text("".join(rows))
+    prepared = api.prepare(
+        "translate", train=folder / "digits.tsv", langs="nb-en", held_out=50, output=folder / "raw"
+    )
+    return api.tokenize(prepared, output=folder / "tokenized")
+
+
+@pytest.fixture(scope="session")
+def toy():
+    """The settings of a model that takes milliseconds for each step."""
+    shape = {"encoder_layers": 1, "decoder_layers": 1, "width": 48, "heads": 3, "feed_forward": 96}
+    return {f"model.{name}": value for name, value in shape.items()} | {"batch_tokens": 256}
+
+
+@pytest.fixture(scope="session")
+def trained(digits, toy, tmp_path_factory):
+    """A run that has learnt `digits`. Tests must not change it."""
+    settings = toy | {"learning_rate": 0.01, "dropout": 0.0}
+    return api.train(
+        digits, settings=settings, max_steps=500, output=tmp_path_factory.mktemp("run")
+    )

@@ -128,11 +128,15 @@ class _Beams:
         top_scores, top_tokens = state.step(torch.from_numpy(last).long(), k, self.banned)
         if not top_scores[:, 0].isfinite().all():
             raise S2SError("the model's output is not finite: its weights are damaged")
-        scores, tokens = np.full((count, beam, k), -math.inf), np.zeros((count, beam, k), np.int32)
+        scores, tokens = (
+            np.full((count, beam * k), -math.inf),
+            np.zeros((count, beam * k), np.int32),
+        )
         found = top_scores.shape[1]
-        scores[alive, :found] = self.scores[alive][:, None] + top_scores.cpu().numpy()
-        tokens[alive, :found] = top_tokens.cpu().numpy()
-        scores, tokens = scores.reshape(count, -1), tokens.reshape(count, -1)
+        scores.reshape(count, beam, k)[alive, :found] = (
+            self.scores[alive][:, None] + top_scores.cpu().numpy()
+        )
+        tokens.reshape(count, beam, k)[alive, :found] = top_tokens.cpu().numpy()
         scores[
             (lengths[:, None] == 0) & (tokens == self.search.end_token)
         ] = -math.inf  # Not empty.

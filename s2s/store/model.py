@@ -56,13 +56,13 @@ def checkpoints(run: Path) -> list[Artifact]:
 def best_first(found: list[Artifact]) -> list[Artifact]:
     """The validated checkpoints by their metric, with the loss to break ties."""
 
-    def merit(checkpoint: Artifact) -> tuple[float, float]:
-        valid = checkpoint.manifest.details["valid"]
+    def merit(checkpoint: Artifact) -> tuple[float, float, int]:
+        valid, step = checkpoint.manifest.details["valid"], checkpoint.manifest.details["step"]
         score = valid[valid["metric"]]
-        return score if valid["higher_is_better"] else -score, -valid["loss"]
+        return score if valid["higher_is_better"] else -score, -valid["loss"], step
 
     validated = [checkpoint for checkpoint in found if checkpoint.manifest.details.get("valid")]
-    return sorted(validated[::-1], key=merit, reverse=True)
+    return sorted(validated, key=merit, reverse=True)
 
 
 def open_model(path: PathLike) -> Artifact:

@@ -59,7 +59,7 @@ def read_settings(file: PathLike | None, words: Sequence[str] = ()) -> dict[str,
 
 def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Spell the keys of sections with dots. Sections do not nest."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):
             flat |= {f"{key}.{name}": inner for name, inner in value.items()}

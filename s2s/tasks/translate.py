@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -48,7 +48,7 @@ class Translation:
 
     name = "translate"
     schema = schema_of("translate")
-    columns = ("source_ids", "target_ids")
+    columns: ClassVar[tuple[str, ...]] = ("source_ids", "target_ids")
 
     @classmethod
     def create(cls, dataset: Artifact, preset: str, settings: Mapping[str, Any]) -> Self:

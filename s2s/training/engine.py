@@ -1,9 +1,9 @@
 """The one module that imports DeepSpeed. Every update goes through its engine."""
 
-import logging
 import math
 import os
 import sys
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,11 +80,9 @@ def _initialize(module: nn.Module, optimizer: Optimizer, device: torch.device) -
         raise S2SError("training runs in one process; start it without a launcher")
     os.environ["DS_ACCELERATOR"] = device.type
     os.environ.setdefault("LOCAL_RANK", "0")
-    import deepspeed
+    with redirect_stdout(sys.stderr):  # Its logger keeps the stream that it finds at import.
+        import deepspeed
 
-    for handler in logging.getLogger("DeepSpeed").handlers:
-        if isinstance(handler, logging.StreamHandler):
-            handler.setStream(sys.stderr)
     # Only inference uses this operation, and it would be compiled with ninja and g++.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     if not dist.is_initialized():
@@ -97,4 +95,6 @@ def _initialize(module: nn.Module, optimizer: Optimizer, device: torch.device) -
         "gradient_clipping": 0.0,  # The optimizer clips.
         "zero_optimization": {"stage": 0},
     }
-    return deepspeed.initialize(model=module, optimizer=optimizer, config=settings)[0]
+    engine = deepspeed.initialize(model=module, optimizer=optimizer, config=settings)[0]
+    engine.enable_backward_allreduce = dist.get_world_size() > 1  # Alone, it only copies.
+    return engine

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +39,7 @@ class Trainable(Protocol):
 
     name: str
     schema: TaskSchema
-    columns: tuple[str, ...]
+    columns: ClassVar[tuple[str, ...]]
     """The columns that `sizes` and `loss` read."""
 
     @property

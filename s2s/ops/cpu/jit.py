@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import logging
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -23,6 +24,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "cont
 Array = Any
 
 _compile_seconds = 0.0
+_caller = threading.local()  # Numba keeps a thread count for each calling thread, set to torch's.
 
 
 def compile_seconds() -> float:
@@ -46,15 +48,18 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     contiguous. The first call fixes the other argument types.
     """
 
+    compiled: Callable[..., None] | None = None
+
     @functools.wraps(function)
     def call(*arguments: Any) -> None:
         nonlocal compiled
-        arrays = [a.detach().numpy() if isinstance(a, Tensor) else a for a in arguments]
+        arrays = [a.numpy(force=True) if isinstance(a, Tensor) else a for a in arguments]
         compiled = compiled or _compile(function, arrays)
-        numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+        if getattr(_caller, "threads", None) != (threads := torch.get_num_threads()):
+            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+            _caller.threads = threads
         compiled(*arrays)
 
-    compiled: Callable[..., None] | None = None
     return call
 
 

@@ -57,6 +57,7 @@ class CpuOperations(Operations):
         return _Project.apply(
             norm(x) if norm else x, linear.weight, linear.bias, residual,
             self._products, self._operand(linear.weight), bool(activation), float(dropout),
+            torch.is_grad_enabled(),
         )  # fmt: skip
 
     def attend(
@@ -146,6 +147,7 @@ class _Project(Function):
         weight_operand: Any,
         relu: bool,
         rate: float,
+        training: bool,
     ) -> Tensor:
         inputs = products.operand(x.detach().contiguous(), varying_rows=True)
         y = products.multiply(inputs, weight_operand, torch.empty(len(x), len(weight)), flip_b=True)
@@ -154,8 +156,9 @@ class _Project(Function):
         elementwise.finish(
             y, bias_row, relu, *ctx.mask, _ABSENT if residual is None else residual.contiguous()
         )
-        ctx.save_for_backward(y if relu else _ABSENT)
-        ctx.operands = (products, inputs, weight_operand, weight.shape)
+        if training:
+            ctx.save_for_backward(y if relu else _ABSENT)
+            ctx.operands = (products, products.kept(inputs), weight_operand, weight.shape)
         return y
 
     @staticmethod
@@ -178,7 +181,7 @@ class _Project(Function):
             else None,
             sums.sum(0) if of_bias else None,
             gradient if of_residual else None,
-            *[None] * 4,
+            *[None] * 5,
         )
 
 

@@ -15,6 +15,10 @@ class Products(Protocol):
     def operand(self, matrix: Tensor, varying_rows: bool = False) -> Any:
         """`varying_rows` says that the number of rows changes from call to call."""
 
+    def kept(self, operand: Any) -> Any:
+        """The operand, stored for later use as an unflipped `b` alone."""
+        return operand
+
     def multiply(
         self,
         a: Any,
@@ -27,7 +31,7 @@ class Products(Protocol):
         """Set `out` to `a @ b`, or `add` that to it. A flipped operand is transposed."""
 
 
-class Float32Products:
+class Float32Products(Products):
     def operand(self, matrix: Tensor, varying_rows: bool = False) -> Tensor:
         return matrix
 
@@ -43,7 +47,7 @@ class Float32Products:
         return out.addmm_(a.T if flip_a else a, b.T if flip_b else b, beta=int(add))
 
 
-class BFloat16Products:
+class BFloat16Products(Products):
     def operand(self, matrix: Tensor, varying_rows: bool = False) -> Tensor:
         # oneDNN generates code for each new shape, so rows of zeros keep the shapes few.
         rows = len(matrix)

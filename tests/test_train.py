@@ -1,0 +1,292 @@
+"""`s2s train`: learning, budgets, resuming after any interruption, and refusals."""
+
+import errno
+import itertools
+import json
+import math
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+import s2s as api
+from s2s.store.model import checkpoints
+from s2s.tasks.translate import Translation
+from s2s.training import run as run_module
+
+
+def as_options(settings):
+    return [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+
+
+def log_of(run):
+    return [json.loads(line) for line in (Path(run) / "log.jsonl").read_text().splitlines()]
+
+
+def last_weights(run):
+    return (checkpoints(Path(run))[-1].path / "model.safetensors").read_bytes()
+
+
+def test_a_model_learns_to_spell_digits(trained):
+    [report] = api.score(api.decode(api.average(trained)), metrics=["ser"])
+    assert report["ser"] <= 4
+
+
+def test_the_log_has_every_step_and_tensorboard_reads_the_same(trained):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    log = log_of(trained)
+    assert [entry["step"] for entry in log] == list(range(1, 501))
+    for key in ("seconds", "tokens"):
+        assert [entry[key] for entry in log] == sorted({entry[key] for entry in log})
+    assert log[-1]["loss"] < log[0]["loss"] / 5
+    assert log[-1]["valid_bleu"] > 90
+    events = EventAccumulator(str(trained.path / "tensorboard")).Reload().Scalars("loss")
+    assert [event.value for event in events] == pytest.approx([entry["loss"] for entry in log])
+
+
+def test_the_whole_pipe_needs_no_compiler_and_prints_only_paths(digits, toy, tmp_path):
+    s2s = f"{sys.executable} -m s2s"
+    command = (
+        f"{s2s} prepare translate --train {digits.path.parent}/digits.tsv | {s2s} tokenize"
+        f" | {s2s} train {' '.join(as_options(toy))} --epochs 2 | {s2s} average --best 3"
+        f" | {s2s} decode --split test | {s2s} score --json"
+    )
+    done = subprocess.run(
+        [shutil.which("bash"), "-o", "pipefail", "-c", command],
+        env=os.environ | {"PATH": ""},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["bleu"]["score"] > 0
+    assert all(line.startswith("s2s ") for line in done.stderr.splitlines()), done.stderr
+
+
+class TestResuming:
+    STEPS = 240
+
+    @pytest.fixture
+    def settings(self, toy):
+        return toy | {"dropout": 0.2, "dropout_epochs": 1, "valid_every": 25, "valid_rows": 5}
+
+    @pytest.fixture
+    def unbroken(self, digits, settings):
+        return api.train(digits, settings=settings, max_steps=self.STEPS, output="unbroken")
+
+    def assert_resumes(self, digits, settings, unbroken):
+        api.train(digits, settings=settings, max_steps=self.STEPS, output="run")
+        assert last_weights("run") == last_weights(unbroken)
+        assert [e["loss"] for e in log_of("run")] == [e["loss"] for e in log_of(unbroken)]
+
+    @pytest.mark.parametrize(
+        ("number", "code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)]
+    )
+    def test_after_a_signal(self, digits, settings, unbroken, number, code):
+        command = ["train", digits, *as_options(settings), "--max-steps", self.STEPS, "-o", "run"]
+        process = subprocess.Popen(
+            [sys.executable, "-m", "s2s", *map(str, command)], stdout=subprocess.PIPE
+        )
+        log = Path("run/log.jsonl")
+        while process.poll() is None and not (log.exists() and log.read_text().count("\n") > 60):
+            time.sleep(0.005)
+        process.send_signal(number)
+        assert (process.communicate()[0], process.returncode) == (b"", code)
+        assert not Path("run/manifest.json").exists()
+        if number != signal.SIGKILL:
+            assert (
+                checkpoints(Path("run"))[-1].manifest.details["step"] == log_of("run")[-1]["step"]
+            )
+        assert api.load("run").decode("1 2.")
+        self.assert_resumes(digits, settings, unbroken)
+
+    @pytest.mark.parametrize(
+        "place", [(run_module, "write_tensors"), (Translation, "save"), (shutil, "rmtree")]
+    )
+    def test_after_a_full_disk(self, digits, settings, unbroken, place, monkeypatch):
+        real = getattr(*place)
+
+        def fill_up(*arguments, **options):
+            if not options and Path("run/log.jsonl").exists() and len(log_of("run")) > 150:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            real(*arguments, **options)
+
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+            patch.setattr(*place, fill_up)
+            api.train(digits, settings=settings, max_steps=self.STEPS, output="run")
+        assert api.load("run").decode("1 2.")
+        self.assert_resumes(digits, settings, unbroken)
+
+
+def test_the_same_command_does_nothing_and_a_larger_budget_goes_on(digits, toy):
+    run = api.train(digits, settings=toy, max_steps=10)
+    log = log_of(run)
+    assert (
+        api.train(digits, settings=toy, max_steps=10, threads=torch.get_num_threads()).path
+        == run.path
+    )
+    assert log_of(run) == log
+    assert (
+        api.train(digits, settings=toy | {"micro_batch_tokens": 99}, max_steps=15).path == run.path
+    )
+    assert log_of(run)[:10] == log
+    assert len(log_of(run)) == 15
+
+
+def test_an_epoch_is_every_token_once(digits, toy):
+    run = api.train(digits, settings=toy, epochs=2)
+    assert (
+        log_of(run)[-1]["tokens"] == 2 * digits.manifest.details["splits"]["train"]["target_tokens"]
+    )
+
+
+def test_minutes_count_across_resumes(digits, toy):
+    first = log_of(api.train(digits, settings=toy, max_minutes=0.01))
+    both = log_of(api.train(digits, settings=toy, max_minutes=0.05))
+    assert both[: len(first)] == first
+    assert [entry["seconds"] for entry in both] == sorted(entry["seconds"] for entry in both)
+    assert "valid_bleu" in both[-1]
+
+
+def test_with_no_budget_it_cools_down_and_stops(digits, toy):
+    settings = toy | {"learning_rate": 0.01, "valid_every": 40, "patience": 1, "warmup_steps": 10}
+    log = log_of(run := api.train(digits, settings=settings))
+    assert log[len(log) * 3 // 4]["learning_rate"] == pytest.approx(0.01)
+    assert log[-1]["learning_rate"] < 0.001
+    assert log_of(api.train(digits, settings=settings)) == log
+    assert (run.path / "manifest.json").exists()
+
+
+@pytest.mark.parametrize(("metric", "kept"), [("bleu", [9, 10, 12]), ("wer", [1, 11, 12])])
+def test_the_best_checkpoints_and_the_last_are_kept(digits, toy, metric, kept, monkeypatch):
+    scores = iter([1, 3, 3, 3, 3, 3, 3, 3, 6, 4, 2, 3])
+    monkeypatch.setattr("s2s.training.validation.corpus_score", lambda *_: float(next(scores)))
+    settings = {
+        "valid_every": 1,
+        "valid_rows": 1,
+        "valid_metric": metric,
+        "keep_best": 2,
+        "keep_last": 1,
+    }
+    run = api.train(digits, settings=toy | settings, max_steps=12)
+    assert [checkpoint.manifest.details["step"] for checkpoint in checkpoints(run.path)] == kept
+    assert api.load(run).artifact.path.name == f"step-{kept[0]}"
+
+
+class TestGradientsThatAreNotFinite:
+    def poison(self, monkeypatch, steps):
+        real, counter = Translation.loss, itertools.count(1)
+
+        def loss(self, *arguments):
+            objective, plain = real(self, *arguments)
+            return objective * (
+                math.nan if self.network.training and next(counter) in steps else 1
+            ), plain
+
+        monkeypatch.setattr(Translation, "loss", loss)
+
+    @pytest.mark.parametrize("precision", ["fp32", "bf16", "auto"])
+    def test_are_skipped_and_logged(self, digits, toy, precision, monkeypatch):
+        self.poison(monkeypatch, [3])
+        settings = toy | {"precision": precision, "valid_every": 1, "valid_rows": 1, "keep_last": 5}
+        run = api.train(digits, settings=settings, max_steps=4)
+        assert [entry["step"] for entry in log_of(run) if entry.get("skipped")] == [3]
+        digests = [checkpoint.manifest.digest for checkpoint in checkpoints(run.path)]
+        assert digests[0] != digests[1] == digests[2] != digests[3]
+
+    def test_stop_training_when_they_go_on(self, digits, toy, monkeypatch):
+        self.poison(monkeypatch, range(8, 100))
+        with pytest.raises(api.S2SError, match="20 steps in a row"):
+            api.train(digits, settings=toy | {"valid_every": 5}, max_steps=100, output="run")
+        assert all(p.isfinite().all() for p in api.load("run").task.network.parameters())
+
+
+def test_a_row_of_5000_tokens_is_dropped_and_one_validation_row_is_enough(toy, caplog):
+    Path("train.tsv").write_text("a b\tc d\n" * 3 + f"{'a ' * 5000}\t{'c ' * 5000}\n")
+    Path("valid.tsv").write_text("b a\td c\n")
+    data = api.prepare(
+        "translate", train="train.tsv", valid="valid.tsv", held_out=0, max_length=10**5
+    )
+    run = api.train(api.tokenize(data), settings=toy, epochs=2)
+    assert "dropped 1 of 4 training rows" in caplog.text
+    assert (run.manifest.details["rows"], run.manifest.details["rows_too_long"]) == (3, 1)
+
+
+def test_fine_tuning_starts_from_the_model_and_needs_its_tokenizer(digits, trained):
+    Path("more.tsv").write_text("1 2.\tone two.\n3 4.\tthree four.\n")
+    data = api.prepare("translate", train="more.tsv", valid="more.tsv", held_out=0)
+    tuned = api.train(api.tokenize(data, like=trained), model=trained, max_steps=3)
+    assert api.load(tuned).decode("7 0 5 9.") == "seven zero five nine."
+    with pytest.raises(api.S2SError, match="--like"):
+        api.train(api.tokenize(data), model=trained, max_steps=3)
+    with pytest.raises(api.S2SError, match="keeps its shape"):
+        api.train(digits, model=trained, settings={"model.width": 96}, max_steps=3)
+
+
+def test_a_run_with_other_settings_is_discarded_only_by_force(digits, toy):
+    weights = last_weights(api.train(digits, settings=toy, max_steps=2, output="run"))
+    with pytest.raises(api.S2SError, match=r"other settings \(seed=1\).*--force"):
+        api.train(digits, settings=toy | {"seed": 2}, max_steps=2, output="run")
+    assert last_weights("run") == weights
+    api.train(digits, settings=toy | {"seed": 2}, max_steps=2, output="run", force=True)
+    assert last_weights("run") != weights
+
+
+def test_not_even_force_takes_a_folder_that_is_no_run(digits, toy):
+    Path("mine").mkdir()
+    Path("mine/notes.txt").write_text("keep")
+    for folder in ("mine", digits):
+        with pytest.raises(api.S2SError, match="choose another -o"):
+            api.train(digits, settings=toy, max_steps=2, output=folder, force=True)
+    assert Path("mine/notes.txt").read_text() == "keep"
+
+
+def test_a_runs_config_file_gives_the_same_run_even_with_a_byte_order_mark(digits, toy):
+    run = api.train(digits, settings=toy | {"learning_rate": "1e-3"}, max_steps=2)
+    Path("config.yaml").write_text((run.path / "config.yaml").read_text(), encoding="utf-8-sig")
+    assert api.train(digits, config="config.yaml", max_steps=2).path == run.path
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": "transformer-smal"}, "did you mean 'transformer-small'"),
+        ({"model": "no/such"}, "no/such: no such model"),
+        ({"settings": {"learning_rat": 1}}, "did you mean 'learning_rate'"),
+        ({"settings": {"model.widht": 8}}, "did you mean 'model.width'"),
+        ({"settings": {"model.heads": 7}}, "must divide model.width"),
+        ({"settings": {"dropout": "lots"}}, "dropout=lots: "),
+        ({"settings": {"learning_rate": "nan"}}, "learning_rate=nan: "),
+        ({"settings": {"valid_metric": "blue"}}, "did you mean 'bleu'"),
+        ({"settings": {"max_length": 2}}, "every training row is longer"),
+        ({"max_minutes": math.nan}, "above 0"),
+        ({"max_steps": 0}, "above 0"),
+        ({"config": "missing.yaml"}, "missing.yaml: No such file"),
+    ],
+)
+def test_bad_options_are_refused_before_anything_is_written(digits, options, message):
+    with pytest.raises(api.S2SError, match=message):
+        api.train(digits, **options, output="run")
+    assert not list(Path().iterdir())
+
+
+def test_the_command_reports_bad_input_in_one_line(s2s, digits):
+    done = s2s("train", digits.path.parent / "raw", code=2)
+    assert done.stderr.count("\n") == 1
+    assert "s2s tokenize" in done.stderr
+    assert "expected KEY=VALUE" in s2s("train", digits, "--set", "seed", code=2).stderr
+
+
+def test_bench_reports_real_tokens_and_keeps_nothing(s2s, digits, toy):
+    speed = json.loads(
+        s2s("bench", "train", digits, *as_options(toy), "--steps", 10, "--json").stdout
+    )
+    assert 240 < speed["tokens_per_step"] <= 256
+    assert min(speed["windows"]) <= speed["tokens_per_second"] <= max(speed["windows"])
+    assert not list(Path().iterdir())

@@ -1,0 +1,170 @@
+"""The parts of the training loop, each against a plain version of itself."""
+
+import copy
+import itertools
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from s2s.ops import Hardware
+from s2s.store.shards import read_table
+from s2s.tasks.translate import Translation
+from s2s.training import batches
+from s2s.training.batches import Position, updates
+from s2s.training.config import Budget, TrainConfig
+from s2s.training.engine import Engine
+from s2s.training.optimizers import orthogonalize
+from s2s.training.schedule import Schedule, State
+from s2s.training.task import Sizes
+
+
+class Numbered:
+    columns = ("number", "length")
+
+    def sizes(self, rows):
+        lengths = rows["length"].to_numpy()
+        return Sizes(lengths, 2 * lengths, lengths)
+
+
+def numbers_in(update):
+    return [number for rows in update.passes for number in rows["number"].to_pylist()]
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(
+    lengths=st.lists(st.integers(1, 60), max_size=200).map(lambda drawn: [5, *drawn]),
+    budget=st.integers(1, 400),
+    chunk=st.integers(1, 50),
+    window=st.integers(5, 300),
+    sort=st.booleans(),
+)
+def test_each_epoch_uses_every_row_once_and_any_position_resumes(
+    lengths, budget, chunk, window, sort
+):
+    table = pa.table({"number": range(len(lengths)), "length": lengths})
+    table = pa.Table.from_batches(table.to_batches(chunk))
+    config = TrainConfig(batch_tokens=budget, max_length=50, sort_by_length=sort)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(batches, "WINDOW_ROWS", window)
+        plan, taken = updates(Numbered(), table, config, 150, Position()), []
+        for epoch in (1, 2):
+            start = len(taken)
+            taken.append(next(plan))
+            while taken[-1].after.epochs < epoch:
+                taken.append(next(plan))
+            used = sorted(number for update in taken[start:] for number in numbers_in(update))
+            assert used == [number for number, length in enumerate(lengths) if length <= 50]
+        middle = len(taken) // 3
+        resumed = updates(Numbered(), table, config, 150, taken[middle].after)
+        for expected, update in zip(taken[middle + 1 :], resumed, strict=False):
+            assert numbers_in(update) == numbers_in(expected)
+    for update in taken:
+        assert update.tokens == sum(lengths[number] for number in numbers_in(update))
+        assert update.tokens <= budget or len(numbers_in(update)) == 1
+        assert all(2 * sum(rows["length"].to_pylist()) <= 150 for rows in update.passes)
+
+
+def test_an_update_draws_on_the_whole_corpus_and_epochs_differ(monkeypatch):
+    monkeypatch.setattr(batches, "WINDOW_ROWS", 500)
+    table = pa.Table.from_batches(
+        pa.table({"number": range(4000), "length": [1] * 4000}).to_batches(400)
+    )
+    config = TrainConfig(batch_tokens=100)
+    first, second = (
+        numbers_in(next(updates(Numbered(), table, config, 999, Position(epoch))))
+        for epoch in (0, 1)
+    )
+    assert len({number // 400 for number in first}) == 10
+    assert len(set(first) & set(second)) < 25
+
+
+@pytest.fixture
+def task(digits, toy):
+    torch.manual_seed(0)
+    shape = {key[6:]: value for key, value in toy.items() if key.startswith("model.")}
+    return Translation.create(digits, "transformer-tiny", shape)
+
+
+def weights_of(task):
+    return torch.cat([p.detach().flatten() for p in task.network.parameters() if p.ndim == 2])
+
+
+def train_steps(task, digits, config, pass_tokens, precision="fp32"):
+    engine = Engine(task, config, Hardware.choose("cpu", precision))
+    plan = updates(task, read_table(digits, "train"), config, pass_tokens, Position())
+    for step, update in enumerate(itertools.islice(plan, 3)):
+        engine.update(update, step, 1e-3, 0.0)
+    return weights_of(task)
+
+
+@pytest.mark.parametrize("clip_norm", [0.0, 0.05])
+def test_the_engine_takes_the_steps_of_a_plain_adamw_loop(task, digits, clip_norm):
+    config = TrainConfig(optimizer="adamw", batch_tokens=200, clip_norm=clip_norm, embedding_rate=1)
+    plain, start = copy.deepcopy(task), weights_of(task)
+    parameters = list(plain.network.parameters())
+    groups = [
+        {"params": [p for p in parameters if p.ndim == ndim], "weight_decay": decay}
+        for ndim, decay in [(2, config.weight_decay), (1, 0.0)]
+    ]
+    optimizer = torch.optim.AdamW(groups, 1e-3, (config.beta1, config.beta2), eps=1e-9)
+    plan = updates(plain, read_table(digits, "train"), config, 10_000, Position())
+    for update in itertools.islice(plan, 3):
+        (plain.loss(update.passes[0], config.label_smoothing, 0.0)[0] / update.tokens).backward()
+        torch.nn.utils.clip_grad_norm_(parameters, clip_norm or np.inf)
+        optimizer.step()
+        optimizer.zero_grad()
+    moved = train_steps(task, digits, config, pass_tokens=70)
+    assert (moved - weights_of(plain)).norm() < 1e-3 * (moved - start).norm()
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("auto", 0.2)])
+def test_a_muon_update_is_the_same_in_one_pass_or_many(task, digits, precision, tolerance):
+    config, start = TrainConfig(batch_tokens=200), weights_of(task)
+    whole = train_steps(copy.deepcopy(task), digits, config, pass_tokens=10_000)
+    parts = train_steps(task, digits, config, pass_tokens=70, precision=precision)
+    assert (whole - parts).norm() < tolerance * (whole - start).norm()
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (24, 96), (96, 24)])
+def test_orthogonalize_evens_out_singular_values_and_keeps_their_vectors(shape):
+    torch.manual_seed(0)
+    u, _, v = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    result = u.T @ orthogonalize(u * torch.logspace(-6, -4.2, min(shape)) @ v) @ v.T
+    assert 0.6 < result.diag().min() < result.diag().max() < 1.4
+    assert (result - result.diag().diag()).abs().max() < 1e-3
+    assert not orthogonalize(torch.zeros(shape)).any()
+
+
+@pytest.mark.parametrize(
+    ("budget", "state_at"),
+    [
+        (Budget(steps=1000), lambda share: State(step=round(1000 * share))),
+        (Budget(epochs=4), lambda share: State(step=500, position=Position(share=4 * share))),
+        (Budget(steps=10**6, minutes=2), lambda share: State(step=500, seconds=120 * share)),
+    ],
+)
+def test_the_rate_fits_itself_to_any_budget(budget, state_at):
+    schedule = Schedule(TrainConfig(learning_rate=1, warmup_steps=50, cooldown=0.5), budget)
+    rates = [schedule.rate(state_at(share)) for share in (0.2, 0.5, 0.75, 0.99)]
+    assert rates == pytest.approx([1, 1, 0.5, 0.02])
+    assert schedule.rate(State()) == pytest.approx(1 / 50)
+    assert not schedule.finished(state_at(0.99))
+    assert schedule.finished(state_at(1))
+
+
+def test_with_no_budget_the_rate_holds_until_validation_stalls():
+    schedule, state = Schedule(TrainConfig(learning_rate=1, patience=2), Budget()), State()
+    # BLEU is flat at first while the loss falls, and later rises while the loss is flat.
+    for merit, loss in [(0, 9), (0, 8), (0, 7), (0, 6), (5, 6), (6, 6.1), (5, 6.1), (6, 6)]:
+        assert state.cooling_from is None
+        state.step += 100
+        schedule.note_validation(state, merit, loss)
+    assert schedule.rate(state) == pytest.approx(1)
+    state.step = 900
+    assert schedule.rate(state) == pytest.approx(0.5)
+    state.step = 1000
+    assert schedule.finished(state)
