@@ -114,7 +114,8 @@ class Transformer(Seq2Seq):
         self.embedding = nn.Embedding(vocab_size, config.width)
         self.encoder = Stack(config, config.encoder_layers, reads_source=False)
         self.decoder = Stack(config, config.decoder_layers, reads_source=True)
-        nn.init.normal_(self.embedding.weight, std=config.width**-0.5)
+        # At the usual scale, a tied embedding starts out sure that each token repeats itself.
+        nn.init.normal_(self.embedding.weight, std=0.5 * config.width**-0.5)
 
     def forward(
         self, sources: Packed, previous: Packed, targets: Tensor, smoothing: float

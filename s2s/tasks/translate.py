@@ -179,7 +179,7 @@ class Translation:
 
     def _join(self, parts: list[Hypothesis]) -> Output:
         text = join_sentences(self.tokenizer.decode([part.tokens for part in parts]))
-        score = sum(part.score for part in parts) / max(len(parts), 1)
+        score = sum(part.log_prob for part in parts) / max(sum(part.length for part in parts), 1)
         return Output(text, score, any(part.cut for part in parts), len(parts) > 1)
 
 

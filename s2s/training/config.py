@@ -24,9 +24,9 @@ class TrainConfig(Settings):
     """Muon takes the hidden matrices and leaves the rest to AdamW."""
     learning_rate: float = Field(4e-3, gt=0)
     """The peak rate."""
-    embedding_rate: float = Field(1.0, gt=0)
+    embedding_rate: float = Field(3.0, gt=0)
     """The embedding's rate, as a multiple of the learning rate."""
-    momentum: float = Field(0.95, ge=0, lt=1)
+    momentum: float = Field(0.9, ge=0, lt=1)
     """Muon's momentum."""
     beta1: float = Field(0.9, ge=0, lt=1)
     """AdamW's decay of the mean gradient."""

@@ -6,7 +6,7 @@ from s2s.training.batches import Position
 from s2s.training.config import Budget, TrainConfig
 
 # Checkpoints this close to the end are the ones worth averaging.
-CLOSING_VALIDATIONS = (0.94, 0.97, 1.0)
+CLOSING_VALIDATIONS = (0.8, 0.9, 1.0)
 LATEST_PEAK = 0.1
 # With no budget, cooling down takes this many steps for each one before it.
 COOLDOWN_STEPS = 0.25
