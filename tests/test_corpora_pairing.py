@@ -26,6 +26,12 @@ def pair(names, langs=None):
         ("en.txt fr.txt", "en-fr"),
         ("en_train.txt fr_train.txt", "en-fr"),
         ("en/train.txt de/train.txt", "en-de"),
+        ("train.de.shuf train.en.shuf", "de-en"),
+        ("my_corpus_de_1.txt my_corpus_en_1.txt", "de-en"),
+        ("a.de-en.en.bpe32k a.de-en.de.bpe32k", "en-de"),
+        ("en/no_punct.txt de/no_punct.txt", "en-de"),
+        ("a.pt-br a.zh-tw", "pt_BR-zh_TW"),
+        ("a.en-de.src a.en-de.tgt", "-"),
         ("english.txt german.txt", "en-de"),
         ("a.eng a.deu", "en-de"),
         ("a.en a.pt-BR", "en-pt_BR"),
@@ -65,6 +71,18 @@ def test_doubt_is_refused_and_langs_settles_it(names, langs, settled):
     with pytest.raises(S2SError):
         pair(names)
     assert pair(names, langs) == settled
+
+
+@pytest.mark.parametrize("form", ["train.{}.shuf", "train_{}_1.txt", "a.de-en.{}.atok"])
+def test_langs_finds_a_language_inside_a_name(form):
+    english, german = form.format("en"), form.format("de")
+    assert pair(f"{german} {english}", "en-de") == f"{english} {german} en-de"
+
+
+@pytest.mark.parametrize("form", ["a.en-{0}.src a.en-{0}.tgt", "a.en-{0}.in a.en-{0}.out"])
+def test_a_direction_inside_a_name_is_not_its_language(form):
+    german, french = form.format("de"), form.format("fr")
+    assert pair(f"{german} {french}") == f"{german} -, {french} -"
 
 
 def test_one_source_with_several_targets():

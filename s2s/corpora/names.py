@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from s2s.corpora.languages import UNKNOWN, VARIANT, Direction, language_named
@@ -15,11 +16,12 @@ TARGET_WORDS = ("target", "tgt", "trg", "reference", "ref")
 _STORAGE = re.compile(
     r"(\.(txt|text|sgml?|xml|tok|detok|bpe|spm?|lc|tc|true|norm|clean|raw|utf-?8))+$", re.I
 )
-_LAST_WORD = (
-    re.compile(rf"(?:^|[._-])([A-Za-z0-9]+{VARIANT}+)$"),
-    re.compile(r"(?:^|[._-])([A-Za-z0-9]+)$"),
-)
-_FIRST_WORD = re.compile(r"^([A-Za-z0-9]+)[._-]")
+# In lower case, only these are taken for a language and its region: `de-en` is two languages.
+_REGIONAL = "en-gb|en-us|es-mx|fr-ca|pt-br|pt-pt|zh-cn|zh-hk|zh-tw"
+_WORDS = (rf"[A-Za-z0-9]+{VARIANT}+|{_REGIONAL}", "[A-Za-z0-9]+")
+_LAST_WORD = [re.compile(rf"(?:^|[._-])({word})$") for word in _WORDS]
+_EARLIER_WORD = [re.compile(rf"(?:^|[._-])({word})(?=[._-])") for word in _WORDS]
+_DIRECTION = re.compile(r"(?:^|[._])([a-z]{2,3})-([a-z]{2,3})(?=$|[._])")
 
 
 @dataclass(frozen=True)
@@ -45,28 +47,49 @@ def words_in(name: str) -> list[str]:
 
 
 def parse_names(paths: Sequence[Path], directions: Sequence[Direction]) -> list[Name]:
-    """Understands `train.en`, `train_en.txt`, `en/train.txt`, `src-train.txt` and their like."""
-    guesses = [_parse(path, directions, anywhere=True) for path in paths]
-    # `mt/train.src` is not in Maltese: such a guess needs a namesake in another language.
-    languages = defaultdict(set)
-    for guess in guesses:
-        languages[guess.corpus].add(guess.language)
+    """Understands `train.en`, `train.en.shuf`, `en/train.txt`, `src-train.txt` and their like."""
+    plain = {path: _by_last_word(path, directions) for path in paths}
+    guesses = {
+        path: [name] if name.language else list(dict.fromkeys(_guesses(path, directions)))
+        for path, name in plain.items()
+    }
+    # `mt/train.src` is not in Maltese: a guess needs namesakes, each in a language of its own.
+    languages = defaultdict(list)
+    for guess in chain.from_iterable(guesses.values()):
+        languages[guess.corpus].append(guess.language)
+    borne_out = {corpus for corpus, found in languages.items() if len(set(found)) == len(found) > 1}
     return [
-        guess if len(languages[guess.corpus]) > 1 else _parse(path, directions, anywhere=False)
-        for path, guess in zip(paths, guesses, strict=True)
+        next((guess for guess in guesses[path] if guess.corpus in borne_out), plain[path])
+        for path in paths
     ]
 
 
-def _parse(path: Path, directions: Sequence[Direction], anywhere: bool) -> Name:
-    """The language is the last word; or if `anywhere`, also the first word or the folder."""
-    stem, folder, language = _STORAGE.sub("", path.name), path.parent, None
-    for pattern in (*_LAST_WORD, _FIRST_WORD) if anywhere else _LAST_WORD:
-        match = pattern.search(stem)
-        if match and (language := language_named(match[1], directions)):
-            stem = stem[: match.start()] + stem[match.end() :]
-            break
-    if anywhere and not language and (language := language_named(folder.name, directions)):
-        folder = folder.parent
+def _by_last_word(path: Path, directions: Sequence[Direction]) -> Name:
+    unnamed = _name(_STORAGE.sub("", path.name), path.parent, None)
+    return next(_by_word(path, _LAST_WORD, directions), unnamed)
+
+
+def _guesses(path: Path, directions: Sequence[Direction]) -> Iterator[Name]:
+    """The language could also be an earlier word, or the folder; but not half of a direction."""
+    named = direction_in(path, directions)
+    for guess in _by_word(path, _EARLIER_WORD, directions):
+        if direction_in(Path(guess.stem), directions) == named:
+            yield guess
+    if language := language_named(path.parent.name, directions):
+        yield _name(_STORAGE.sub("", path.name), path.parent.parent, language)
+
+
+def _by_word(
+    path: Path, patterns: Sequence[re.Pattern[str]], directions: Sequence[Direction]
+) -> Iterator[Name]:
+    stem = _STORAGE.sub("", path.name)
+    for pattern in patterns:
+        for match in pattern.finditer(stem):
+            if language := language_named(match[1], directions):
+                yield _name(stem[: match.start()] + stem[match.end() :], path.parent, language)
+
+
+def _name(stem: str, folder: Path, language: str | None) -> Name:
     sides = []
     for side, words in enumerate((SOURCE_WORDS, TARGET_WORDS)):
         word = rf"(^|[._-])({'|'.join(words)})(?=$|[._-])"
@@ -77,7 +100,7 @@ def _parse(path: Path, directions: Sequence[Direction], anywhere: bool) -> Name:
 
 def direction_in(path: Path, directions: Sequence[Direction] = ()) -> Direction:
     """The languages of the columns of a table named like `news.de-en.tsv`."""
-    for first, second in re.findall(r"(?:^|[._])([a-z]{2,3})-([a-z]{2,3})(?=$|[._])", path.name):
+    for first, second in _DIRECTION.findall(path.name):
         source, target = language_named(first, directions), language_named(second, directions)
         if source and target:
             return source, target
