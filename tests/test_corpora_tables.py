@@ -75,6 +75,39 @@ def test_csv_agrees_with_the_writer_that_made_it():
     assert pairs(read("b.csv", "a\rb,c\n")) == [("a\rb", "c")]
 
 
+def test_a_first_row_of_language_codes_is_announced_and_can_be_kept(caplog):
+    caplog.set_level("INFO", "s2s")
+    text = "it\tes\nhouse\tHaus\n"
+    assert pairs(read("a.tsv", text)) == [("house", "Haus")]
+    assert "line 1 ('it', 'es') is taken as a header" in caplog.text
+    rows = read("a.tsv", text, columns=["source", "target"])
+    assert pairs(rows) == [("it", "es"), ("house", "Haus")]
+    assert pairs(rows, ("source_lang", "target_lang")) == [("", "")] * 2
+    with pytest.raises(S2SError, match=r"no pairs found; line 1 .* --columns source target$"):
+        read("b.tsv", "ab\tba\n")
+    with pytest.raises(S2SError, match="found no columns"):
+        read("c.tsv", "English\tGerman\nhouse\tHaus\n", columns=["source", "target"])
+
+
+def test_an_unknown_header_taken_as_a_pair_is_announced(caplog):
+    caplog.set_level("INFO", "s2s")
+    assert len(read("a.tsv", "q\tn\ta\nWhy?\t1\tSo.\n", columns=["1", "3"])) == 2
+    assert "line 1 is a pair: 'q', 'n', 'a'" in caplog.text
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+def test_a_comma_in_every_row_is_not_the_separator(separator):
+    expected = [("Yes, sir", "Jawohl"), ("Well then", "Na, dann")]
+    text = "".join(separator.join(pair) + "\n" for pair in expected)
+    assert pairs(read("a.csv", text)) == expected
+
+
+def test_a_column_named_split_does_not_hide_the_real_one():
+    [row] = read("a.csv", "source,target,split\na,b,dev\n")
+    assert row["original_split"] == "dev"
+    assert "split" not in row
+
+
 def test_words_that_look_like_a_header_further_down_are_data():
     assert len(read("a.tsv", "house\tcasa\nhe\tel\n")) == 2
 

@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import http.server
+import json
 import lzma
 import subprocess
 import sys
@@ -305,3 +306,19 @@ def test_bad_usage(options, message):
 def test_real_japanese_is_hardly_filtered(data):
     files = [data / "kyoto_ja_en" / f"dev.{language}.xz" for language in ("ja", "en")]
     assert split_sizes(prepare("translate", train=files, held_out=0))["train"] > 0.995 * 1719
+
+
+def test_names_beyond_ascii_in_a_c_locale(s2s):
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    Path("maß.tsv").write_text("size\tGröße\n", encoding="utf-8")
+    done = s2s("prepare", "translate", "--test", "maß.tsv", "-o", "größe", env=env)
+    assert done.stdout.strip().endswith("größe")
+    row = json.loads(s2s("inspect", "--rows", stdin=done.stdout, env=env).stdout)
+    assert (row["id"], row["target"]) == ("maß:1", "Größe")
+
+
+def test_unequal_lengths_name_trailing_blank_lines():
+    Path("a.en").write_text("a\nb\n")
+    Path("a.de").write_text("x\ny\n\n")
+    with pytest.raises(S2SError, match=r"has 3; a\.de has only blank lines after line 2"):
+        prepare("translate", train=["a.en", "a.de"])

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 import sacrebleu
 
+from s2s.corpora.formats import FORMATS
 from s2s.errors import S2SError
 from s2s.metrics import corpus_score
 from s2s.metrics.gates import Gate
@@ -284,3 +285,35 @@ def test_hypotheses_without_references(refused, files):
     [report] = score("decoded", "ref", gates=[Gate("min", "bleu", 99)])
     assert report["bleu"] == bleu(GERMAN_OUTPUT, GERMAN)
     assert report.failed_gates == [Gate("min", "bleu", 99)]
+
+
+@pytest.mark.parametrize("suffix", [it for kind in FORMATS.values() for it in kind.suffixes])
+def test_tables_and_markup_are_not_scored_as_lines(suffix):
+    Path("new.de").write_text("Ein Hund\n")
+    Path(f"test{suffix}").write_text("A dog\tEin Hund\n")
+    with pytest.raises(S2SError, match=f"not {suffix} files"):
+        score("new.de", f"test{suffix}")
+
+
+def test_a_table_gives_references_through_prepare(s2s):
+    Path("new.de").write_text("Ein Hund\n")
+    Path("test.tsv").write_text("A dog\tEin Hund\n")
+    dataset = s2s("prepare", "translate", "--test", "test.tsv").stdout
+    done = s2s("score", "new.de", "--ref", "-", "--metric", "wer", "--json", stdin=dataset)
+    assert json.loads(done.stdout)["wer"]["score"] == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (b"a\nb\n\n \n", "odd.de has only blank lines after line 2"),
+        (b"a\rb\r", "odd.de must end with LF or CRLF"),
+        (b"a\n\nb\n", "line for line"),
+    ],
+)
+def test_unequal_counts_name_an_invisible_cause(text, cause):
+    Path("odd.de").write_bytes(text)
+    Path("good.de").write_text("a\nb\n")
+    for files in (("odd.de", "good.de"), ("good.de", "odd.de")):
+        with pytest.raises(S2SError, match=cause):
+            score(*files)

@@ -125,7 +125,7 @@ def _layout_by_language(
             f"{where}: has columns for {', '.join(places)}; "
             f"choose among them with --langs, such as --langs {source}-{target}"
         )
-    reading.note("the direction follows the order of the columns; --langs can turn it round", 0)
+    reading.remark("the direction follows the order of the columns; --langs can turn it round")
     return Layout((places[source], places[target]), (source, target), (None, None), {}, metadata)
 
 

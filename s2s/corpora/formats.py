@@ -1,5 +1,6 @@
 """The table of formats, and the corpora that a list of inputs holds."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -128,7 +129,7 @@ def _told_apart(corpora: Sequence[Corpus]) -> Iterator[Corpus]:
     taken: Counter[str] = Counter()
     for corpus in corpora:
         # A name may hold bytes that are not UTF-8, which a shard cannot.
-        name = corpus.name.encode(errors="replace").decode().replace("#", "_")
+        name = os.fsencode(corpus.name).decode(errors="replace").replace("#", "_")
         taken[name] += 1
         name = name if taken[name] == 1 else f"{name}#{taken[name]}"
-        yield replace(corpus, name=name, reading=replace(corpus.reading, notes={}))
+        yield replace(corpus, name=name, reading=corpus.reading.afresh())

@@ -18,10 +18,20 @@ class Reading:
     directions: tuple[Direction, ...] = ()
     """Those that the user asked for. With none, the corpus decides."""
     notes: dict[str, int] = field(default_factory=dict)
-    """Things to tell the user, such as "units skipped", with how often, if that is not 0."""
+    """Things to warn of, such as "units skipped", with how often."""
+    remarks: list[str] = field(default_factory=list)
+    """What the reader assumed, so that the user can correct it."""
 
     def note(self, what: str, count: int = 1) -> None:
         self.notes[what] = self.notes.get(what, 0) + count
+
+    def remark(self, what: str) -> None:
+        if what not in self.remarks:
+            self.remarks.append(what)
+
+    def afresh(self) -> "Reading":
+        """The same settings, with nothing said yet."""
+        return Reading(self.encoding, self.columns, self.directions)
 
 
 def pair_row(source: str, target: str, direction: Direction) -> Row:

@@ -25,7 +25,7 @@ MAX_DIRECTIONS = 10_000
 # Columns that exist only between the two passes. No metadata column starts with a space.
 SPLIT, SOURCE_HASH, TARGET_HASH, PAIR_HASH = " split", " source", " target", " pair"
 
-_TAKEN = (ID, CORPUS, OUTPUT, SCORE, REASON, "source_ids", "target_ids")
+_TAKEN = (ID, CORPUS, OUTPUT, SCORE, REASON, "split", "source_ids", "target_ids")
 _BATCH_ROWS = 8192
 _BATCH_CHARACTERS = 4 << 20
 
@@ -51,16 +51,18 @@ class Survey:
         self._capacity = candidates
 
     def read(self, corpus: Corpus) -> None:
+        reading = corpus.reading
         counts: Counter[Direction] = Counter()
         with progress(corpus.name) as update:
-            for rows in _batches(corpus.read(corpus.reading)):
+            for rows in _batches(corpus.read(reading)):
                 directions = [(row["source_lang"], row["target_lang"]) for row in rows]
                 self._add(corpus, self._columns(corpus, rows, counts.total()), directions)
                 counts.update(directions)
                 update(counts.total(), f"{counts.total():,} pairs")
         if not counts:
-            notes = "".join(f"; {count:,} {what}" for what, count in corpus.reading.notes.items())
-            raise S2SError(f"{' and '.join(corpus.files)}: no pairs found{notes}")
+            said = [f"{what}: {count:,}" for what, count in reading.notes.items()]
+            causes = "; ".join(["no pairs found", *said, *reading.remarks[-1:]])
+            raise S2SError(f"{' and '.join(corpus.files)}: {causes}")
         self.rows += counts.total()
         self.corpora.append(
             {
@@ -69,8 +71,9 @@ class Survey:
                 "format": corpus.format,
                 "files": corpus.files,
                 "rows": {show(direction): count for direction, count in counts.items()},
-                "notes": corpus.reading.notes,
+                "notes": reading.notes,
             }
+            | ({"remarks": reading.remarks} if reading.remarks else {})
         )
 
     def _columns(self, corpus: Corpus, rows: list[Row], before: int) -> pa.RecordBatch:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from s2s.corpora.columns import Layout, find_layout, sides_named
+from s2s.corpora.languages import language_named
 from s2s.corpora.names import direction_in
 from s2s.corpora.rows import Reading, Row
 from s2s.errors import S2SError
@@ -82,12 +83,15 @@ def _read_table(
     samples = {dialect: _sample(dialect, head) for dialect in dialects}
     if not any(line.strip() for line in head) and len(head) < HEAD_LINES:
         return
-    named = not all(map(str.isdecimal, reading.columns))
     if found := _find_header(file, samples, reading, reading.columns):
         dialect, (start, header), layout = found
-    elif named and (found := _find_header(file, samples, reading, ())):
-        raise _no_columns(file, found[1], reading)
+        if _could_be_words(header):
+            reading.remark(
+                f"line {start} ({_shown(header)}) is taken as a header of languages; "
+                "if it is a pair, give --columns source target"
+            )
     else:
+        _refuse_another_header(file, samples, reading)
         dialect, layout = _without_header(file, {it: samples[it] for it in headerless}, reading)
         start, header = 0, []
     needed, width = layout.needed, layout.width
@@ -141,9 +145,26 @@ def _find_header(
     return None
 
 
+def _could_be_words(header: Sequence[str]) -> bool:
+    """`it` and `es` name two languages, and are also the first pair of a word list."""
+    return len(header) == 2 and all(len(name) <= 3 and language_named(name) for name in header)
+
+
+def _refuse_another_header(
+    file: InputFile, samples: dict[Dialect, list[Record]], reading: Reading
+) -> None:
+    """Names in `--columns` cannot stand for a missing header if the table plainly has one."""
+    if all(map(str.isdecimal, reading.columns)):
+        return
+    if found := _find_header(file, samples, reading.afresh(), ()):
+        _, record, _ = found
+        if not (_could_be_words(record[1]) and sides_named(reading.columns) == 2):
+            raise _no_columns(file, record, reading)
+
+
 def _names_columns(cells: Sequence[str], reading: Reading) -> bool:
     try:
-        return find_layout(cells, (), reading, "") is not None
+        return find_layout(cells, (), reading.afresh(), "") is not None
     except S2SError:  # An ambiguous header is a header still.
         return True
 
@@ -151,11 +172,13 @@ def _names_columns(cells: Sequence[str], reading: Reading) -> bool:
 def _without_header(
     file: InputFile, samples: dict[Dialect, list[Record]], reading: Reading
 ) -> tuple[Dialect, Layout]:
-    def evenness(dialect: Dialect) -> int:
-        widths = [len(cells) for _, cells in samples[dialect]]
-        return widths.count(widths[0]) if widths and widths[0] > 1 else 0
+    def fitness(dialect: Dialect) -> tuple[int, int]:
+        """The most rows of one width; then the fewest cuts before a space, as in "Yes, sir"."""
+        rows = [cells for _, cells in samples[dialect]]
+        even = sum(1 < len(cells) == len(rows[0]) for cells in rows)
+        return even, -sum(cell.startswith(" ") for cells in rows for cell in cells[1:])
 
-    dialect = max(samples, key=evenness)
+    dialect = max(samples, key=fitness)
     if not samples[dialect]:  # Reading it says why.
         next(dialect.records(file.lines(reading.encoding), file.name), None)
         raise S2SError(f"{file.name}: no table starts in its first {HEAD_LINES} lines")
@@ -170,9 +193,9 @@ def _without_header(
         layout = find_layout(chosen, (), reading, where)
     elif not chosen and width == 2 <= len(cells) and not sides_named(cells):
         layout = find_layout(["source", "target"], (), reading, where, direction)
-        reading.note(f"no header found, so line {number} is a pair: {_shown(cells[:2])}", 0)
     if layout is None:
         raise _no_columns(file, first, reading)
+    reading.remark(f"no header found, so line {number} is a pair: {_shown(cells[:width])}")
     return dialect, layout
 
 

@@ -8,7 +8,21 @@ from typing import NamedTuple
 from s2s.errors import S2SError
 from s2s.schema import OUTPUT, TaskSchema, schema_of
 from s2s.store.artifact import Artifact
-from s2s.store.inputs import InputFile
+from s2s.store.inputs import InputFile, explain_line_counts
+
+# Read as lines, these would have their markup or their other columns scored.
+_STRUCTURED = (
+    ".tsv",
+    ".tab",
+    ".csv",
+    ".jsonl",
+    ".ndjson",
+    ".json",
+    ".tmx",
+    ".sgm",
+    ".sgml",
+    ".xml",
+)
 
 
 class Segment(NamedTuple):
@@ -34,6 +48,7 @@ class Segments:
     read: Callable[[], Iterator[Segment]]
     artifact: Artifact | None = None
     split: str | None = None
+    file: InputFile | None = None
 
 
 def hypotheses_in(source: InputFile | Artifact, encoding: str) -> Segments:
@@ -52,12 +67,14 @@ def reference_column(artifact: Artifact, split: str | None) -> Segments:
     return _column(artifact, split, schema_of(artifact.manifest.task).reference)
 
 
-def check_counts(hypotheses: Segments, references: Sequence[Segments]) -> None:
+def check_counts(hypotheses: Segments, references: Sequence[Segments], encoding: str) -> None:
     for reference in references:
         if reference.rows != hypotheses.rows:
+            files = [side.file for side in (hypotheses, reference) if side.file]
+            cause = explain_line_counts(files, encoding) if len(files) == 2 else None
             raise S2SError(
                 f"{hypotheses.name} has {hypotheses.rows:,} hypotheses, but {reference.name} has "
-                f"{reference.rows:,} references; they must match line for line"
+                f"{reference.rows:,} references; {cause or 'they must match line for line'}"
             )
 
 
@@ -88,10 +105,15 @@ def aligned(
 
 
 def _lines(file: InputFile, encoding: str) -> Segments:
+    if (suffix := file.plain_name.suffix).lower() in _STRUCTURED:
+        raise S2SError(
+            f"{file.name}: score reads plain text, one segment a line, and not {suffix} files; "
+            "extract the text, or give --ref the dataset that `s2s prepare --test` makes of it"
+        )
     rows = sum(1 for _ in file.lines(encoding))
     if not rows:
         raise S2SError(f"{file.name}: is empty, so there are no rows to score")
-    return Segments(file.name, rows, lambda: map(Segment, file.lines(encoding)))
+    return Segments(file.name, rows, lambda: map(Segment, file.lines(encoding)), file=file)
 
 
 def _column(artifact: Artifact, split: str | None, column: str) -> Segments:

@@ -2,7 +2,6 @@
 
 import codecs
 import logging
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
@@ -19,7 +18,7 @@ from s2s.errors import S2SError
 from s2s.progress import progress
 from s2s.schema import SPLITS, schema_of
 from s2s.store.artifact import Artifact, PathLike
-from s2s.store.inputs import InputFile, gather_inputs
+from s2s.store.inputs import InputFile, Paths, gather_inputs, list_paths
 from s2s.store.publish import Draft, Recipe, publish
 from s2s.store.shards import ShardWriter
 from s2s.store.spool import Spool
@@ -27,8 +26,6 @@ from s2s.store.spool import Spool
 log = logging.getLogger(__name__)
 
 REVISION = 1
-
-Paths = PathLike | Sequence[PathLike]
 
 _REMEDIES = {TOO_LONG: "--max-length", BAD_RATIO: "--max-ratio"}
 _ALARMING_SHARE = 0.1
@@ -56,7 +53,7 @@ def prepare(
     >>> dataset = prepare("translate", train=["train.en", "train.de"], test="test.tsv")
     """
     schema_of(task)
-    paths = dict(zip(SPLITS, map(_listed, (train, valid, test)), strict=True))
+    paths = dict(zip(SPLITS, map(list_paths, (train, valid, test)), strict=True))
     if not any(paths.values()):
         raise S2SError("nothing to read; give --train, or --test alone for an evaluation set")
     if held_out is not None and held_out < 0:
@@ -110,12 +107,6 @@ def prepare(
     return dataset
 
 
-def _listed(paths: Paths) -> list[str]:
-    return [
-        os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
-    ]
-
-
 def _write_splits(splitter: Splitter, total: int, draft: Draft) -> None:
     with ExitStack() as stack, progress("write", total) as update:
         writers = {
@@ -142,11 +133,10 @@ def _report_corpora(details: dict[str, Any]) -> None:
             directions.append(f"{languages}, {_count(rows, 'pair')}")
         files = " -> ".join(corpus["files"])
         log.info("%s: %s (%s)", corpus["split"], files, "; ".join(directions))
+        for remark in corpus.get("remarks", ()):
+            log.info("%s: %s", files, remark)
         for what, count in corpus["notes"].items():
-            if count:
-                log.warning("%s: %s: %s", files, what, f"{count:,}")
-            else:
-                log.info("%s: %s", files, what)
+            log.warning("%s: %s: %s", files, what, f"{count:,}")
 
 
 def _report_splits(splits: dict[str, Any], missing: Sequence[str]) -> None:

@@ -5,7 +5,6 @@ The first pass checks the rows and looks at the references' script; the second s
 
 import logging
 import math
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -28,8 +27,7 @@ from s2s.metrics.symptoms import Symptoms
 from s2s.metrics.table import METRICS, higher_is_better, metric_name
 from s2s.progress import progress
 from s2s.schema import SPLITS, schema_of
-from s2s.store.artifact import PathLike
-from s2s.store.inputs import gather_inputs
+from s2s.store.inputs import Paths, gather_inputs, list_paths
 from s2s.store.lines import STDIN
 
 log = logging.getLogger(__name__)
@@ -59,8 +57,8 @@ class Report:
 
 
 def score(
-    hypotheses: PathLike | Sequence[PathLike],
-    references: PathLike | Sequence[PathLike] = (),
+    hypotheses: Paths,
+    references: Paths = (),
     *,
     metrics: Sequence[str] = (),
     gates: Sequence[Gate] = (),
@@ -81,7 +79,7 @@ def score(
         if higher_is_better(gate.metric) != (gate.bound == "min"):
             other = "--max" if gate.bound == "min" else "--min"
             log.warning("%s lets any worse score pass; %s is the usual gate for it", gate, other)
-    with _open_systems(_listed(hypotheses), _listed(references), split, encoding) as systems:
+    with _open_systems(list_paths(hypotheses), list_paths(references), split, encoding) as systems:
         scripts = [_survey(*system, target_lang) for system in systems]
         names = names or _default_metrics(systems, scripts)
         names = list(dict.fromkeys([*names, *(gate.metric for gate in gates)]))
@@ -98,11 +96,6 @@ def score(
 
 
 _System = tuple[Segments, list[Segments]]
-
-
-def _listed(paths: PathLike | Sequence[PathLike]) -> list[str]:
-    several = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return [os.fspath(path) for path in several]
 
 
 @contextmanager
@@ -126,7 +119,7 @@ def _open_systems(
                 truths = [reference_column(output.artifact, split)]
             else:
                 raise S2SError(f"{output.name}: plain text needs references; give them with --ref")
-            check_counts(output, truths)
+            check_counts(output, truths, encoding)
             systems.append((output, truths))
         yield systems
 

@@ -18,12 +18,14 @@ from pathlib import Path
 
 from s2s import __version__
 from s2s.errors import S2SError
-from s2s.store.artifact import Artifact, is_artifact
+from s2s.store.artifact import Artifact, PathLike, is_artifact
 from s2s.store.lines import DECOMPRESSORS, STDIN, display_name, open_bytes, read_lines
 from s2s.store.manifest import MANIFEST, hash_file
 
 URL_TIMEOUT_SECONDS = 60
 """How long a server may stay silent."""
+
+Paths = PathLike | Sequence[PathLike]
 
 _URL = re.compile(r"https?://", re.IGNORECASE)
 _DESCRIPTOR = re.compile(r"/(dev|proc/self)/fd/\d+")
@@ -50,6 +52,29 @@ class InputFile:
 
     def open(self) -> AbstractContextManager[io.BufferedIOBase]:
         return open_bytes(self.path, self.name)
+
+
+def list_paths(paths: Paths) -> list[str]:
+    """An argument of the Python API that takes one path or several."""
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return [os.fspath(path) for path in several]
+
+
+def explain_line_counts(files: Sequence[InputFile], encoding: str) -> str | None:
+    """Why files that should match line for line do not, if it is nothing that an editor shows."""
+    ends = {}  # The number of each file's last line with text, and of its last line.
+    for file in files:
+        filled = number = 0
+        for number, line in enumerate(file.lines(encoding), 1):
+            filled = number if line.strip() else filled
+        if number == 1 and "\r" in line.strip():
+            return f"the lines of {file.name} must end with LF or CRLF, not CR alone"
+        ends[file] = filled, number
+    shortest = min(number for _, number in ends.values())
+    if max(filled for filled, _ in ends.values()) > shortest:
+        return None
+    longest = max(files, key=lambda file: ends[file][1])
+    return f"{longest.name} has only blank lines after line {shortest}, so remove those"
 
 
 @contextmanager

@@ -1,5 +1,9 @@
-"""Rows on disk: `SPLIT/00000.arrow`, in the Arrow IPC file format, read by memory mapping."""
+"""Rows on disk: `SPLIT/00000.arrow`, in the Arrow IPC file format, read by memory mapping.
 
+Arrow is given paths as bytes, because it would encode a string as UTF-8 whatever the locale.
+"""
+
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -40,7 +44,8 @@ class ShardWriter:
             self._names.append(f"{self._split}/{len(self._names):05d}.arrow")
             path = self._draft.folder / self._names[-1]
             path.parent.mkdir(exist_ok=True)
-            self._file = pa.ipc.new_file(str(path), batch.schema)
+            self._sink = pa.OSFile(os.fsencode(path), "wb")
+            self._file = pa.ipc.new_file(self._sink, batch.schema)
             self._draft.rows[self._names[-1]] = self._bytes = 0
         self._file.write_batch(batch)
         self._draft.rows[self._names[-1]] += batch.num_rows
@@ -52,6 +57,7 @@ class ShardWriter:
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
+            self._sink.close()
             self._file = None
 
 
@@ -88,7 +94,7 @@ def _shard_paths(artifact: Artifact, split: str) -> list[Path]:
 
 def _map_shard(path: Path, columns: Sequence[str] | None) -> pa.Table:
     try:
-        table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+        table = pa.ipc.open_file(pa.memory_map(os.fsencode(path))).read_all()
     except pa.ArrowInvalid as error:
         raise S2SError(
             f"{path}: damaged ({error}); delete the artifact and make it again"
