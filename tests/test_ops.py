@@ -1,5 +1,6 @@
 """Each tuned operation against its plain torch reference."""
 
+import itertools
 import math
 
 import pytest
@@ -9,13 +10,16 @@ from torch import nn
 from s2s.ops import Operations, Packed
 from s2s.ops.cpu import operations
 from s2s.ops.cpu.operations import CpuOperations
+from s2s.ops.cpu.products import PRODUCTS
 
 REFERENCE = Operations(torch.float32)
-TOLERANCE = {"fp32": 1e-5, "bf16": 1e-2, "int16": 1e-3}
+TOLERANCE = {"fp32": 1e-5, "bf16": 1e-2, "int16": 1e-3, "int8": 5e-2}
 needs_avx2 = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="needs AVX2")
 
 
-@pytest.fixture(params=["fp32", "bf16", pytest.param("int16", marks=needs_avx2)])
+@pytest.fixture(
+    params=["fp32", "bf16", *(pytest.param(n, marks=needs_avx2) for n in ("int16", "int8"))]
+)
 def precision(request):
     return request.param
 
@@ -42,39 +46,50 @@ def assert_same_with_gradients(compute, tuned, inputs, tolerance):
         assert error(ours, plain) < tolerance
 
 
+def multiply(precision, a, b, flips=(False, False)):
+    """`a @ b`, with each flipped operand stored transposed."""
+    products = PRODUCTS[precision]
+    stored = ((x.T if flip else x).contiguous() for x, flip in zip((a, b), flips, strict=True))
+    return products.multiply(
+        *map(products.operand, stored), torch.empty(len(a), b.shape[1]), *flips
+    )
+
+
+every_layout = pytest.mark.parametrize("flips", list(itertools.product([False, True], repeat=2)))
+
+
+@every_layout
 @pytest.mark.parametrize("shape", [(1, 2, 2), (5, 33, 17), (70, 1100, 300), (600, 64, 48)])
-@pytest.mark.parametrize("flips", [(0, 0), (0, 1), (1, 0), (1, 1)])
 def test_products_of_any_shape_and_layout(precision, shape, flips):
-    m, k, n = shape
-    a = torch.randn(k, m).T if flips[0] else torch.randn(m, k)
-    b = torch.randn(n, k).T if flips[1] else torch.randn(k, n)
-    assert error(CpuOperations(precision).multiply(a, b), a @ b) < TOLERANCE[precision]
+    a, b = torch.randn(shape[:2]), torch.randn(shape[1:])
+    assert error(multiply(precision, a, b, flips), a @ b) < TOLERANCE[precision]
 
 
-@needs_avx2
+@every_layout
 @pytest.mark.parametrize("size", [1e-12, 1.0, 1e12])
-def test_int16_does_not_overflow_on_the_worst_inputs(size):
-    equal = torch.full((2, 4096), size)
-    spike = torch.eye(2, 4096) * -size
-    for a in (equal, spike):
-        assert error(CpuOperations("int16").multiply(a, a.T) / size**2, a @ a.T / size**2) < 1e-3
+def test_products_do_not_overflow_on_the_worst_inputs(precision, size, flips):
+    for count in (1, 2, 4, 5, 32, 4096):  # Equal values, where Cauchy-Schwarz is tight.
+        a = (torch.arange(4096) < count) * torch.tensor([[size], [-size]])
+        expected = count * torch.tensor([[1.0, -1], [-1, 1]])
+        assert error(multiply(precision, a, a.T, flips) / size**2, expected) < 0.05
 
 
 @needs_avx2
-def test_int16_rows_do_not_depend_on_each_other():
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+def test_integer_rows_do_not_depend_on_each_other(precision):
     a, b = torch.randn(50, 96) * torch.logspace(-6, 6, 50)[:, None], torch.randn(96, 40)
-    together = CpuOperations("int16").multiply(a, b)
-    assert torch.equal(CpuOperations("int16").multiply(a[7:8], b), together[7:8])
+    assert torch.equal(multiply(precision, a[7:8], b), multiply(precision, a, b)[7:8])
 
 
+@every_layout
 @pytest.mark.parametrize("bad", [math.nan, math.inf])
-def test_products_pass_on_what_is_not_finite(precision, bad):
-    a = torch.randn(8, 40)
-    a[3, 5] = bad
-    for left in (a, a.T.contiguous().T):
-        product = CpuOperations(precision).multiply(left, torch.randn(40, 20))
-        assert not product[3].isfinite().any()
-        assert product[4].isfinite().all()
+def test_products_pass_on_what_is_not_finite(precision, bad, flips):
+    a, b = torch.randn(8, 100), torch.randn(100, 20)
+    a[3, 5] = b[6, 2] = bad
+    product = multiply(precision, a, b, flips)
+    assert not product[3].isfinite().any()
+    assert not product[:, 2].isfinite().any()
+    assert product[4:, 3:].isfinite().all()
 
 
 @pytest.mark.parametrize("activation", [None, "relu"])

@@ -10,7 +10,7 @@ from s2s.errors import S2SError, unknown_name
 from s2s.ops.reference import Operations
 
 DEVICES = ("auto", "cpu", "cuda")
-PRECISIONS = ("auto", "fp32", "bf16", "int16")
+PRECISIONS = ("auto", "fp32", "bf16", "int16", "int8")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -33,8 +33,8 @@ class Hardware:
         if device == "cuda" and not torch.cuda.is_available():
             raise S2SError("torch finds no CUDA device; use --device cpu")
         on_cpu = device == "cpu" or not torch.cuda.is_available()
-        if precision == "int16" and not (on_cpu and _cpu_has("avx2")):
-            raise S2SError("int16 needs a processor with AVX2; use --precision auto")
+        if precision.startswith("int") and not (on_cpu and _cpu_has("avx2")):
+            raise S2SError(f"{precision} needs a processor with AVX2; use --precision auto")
         if precision == "auto":
             precision = _best_cpu_precision() if on_cpu else _best_cuda_precision()
         if threads:

@@ -45,20 +45,21 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """A function that Python calls, whose `prange` loop runs on every thread.
 
     Tensors arrive as arrays over the same memory. A matrix may be any slice whose rows are
-    contiguous. The first call fixes the other argument types.
+    contiguous. It is compiled for each choice of arguments that are None, and the first call fixes
+    the types of the others.
     """
 
-    compiled: Callable[..., None] | None = None
+    versions: dict[tuple[bool, ...], Callable[..., None]] = {}
 
     @functools.wraps(function)
     def call(*arguments: Any) -> None:
-        nonlocal compiled
         arrays = [a.numpy(force=True) if isinstance(a, Tensor) else a for a in arguments]
-        compiled = compiled or _compile(function, arrays)
+        if (absent := tuple([a is None for a in arrays])) not in versions:
+            versions[absent] = _compile(function, arrays)
         if getattr(_caller, "threads", None) != (threads := torch.get_num_threads()):
             numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
             _caller.threads = threads
-        compiled(*arrays)
+        versions[absent](*arrays)
 
     return call
 

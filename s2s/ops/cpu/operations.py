@@ -25,6 +25,8 @@ class CpuOperations(Operations):
     def __init__(self, precision: str) -> None:
         super().__init__(torch.float32)
         self._products = PRODUCTS[precision]
+        # An iteration such as Muon's would feed on the rounding error of int8.
+        self._fine_products = PRODUCTS["int16" if precision == "int8" else precision]
         self._weights: dict[Tensor, Any] = {}
 
     def setup_seconds(self) -> float:
@@ -33,9 +35,10 @@ class CpuOperations(Operations):
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
         flip_a, flip_b = a.stride(1) != 1, b.stride(1) != 1
         first, second = a.T if flip_a else a, b.T if flip_b else b
-        left = self._products.operand(first)
-        right = left if first.is_set_to(second) else self._products.operand(second)
-        return self._products.multiply(left, right, torch.empty(len(a), b.shape[1]), flip_a, flip_b)
+        products = self._fine_products
+        left = products.operand(first)
+        right = left if first.is_set_to(second) else products.operand(second)
+        return products.multiply(left, right, torch.empty(len(a), b.shape[1]), flip_a, flip_b)
 
     def dropout(self, x: Tensor, rate: float) -> Tensor:
         return _Dropout.apply(x, rate) if rate else x

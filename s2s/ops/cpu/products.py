@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from s2s.ops.cpu.int16 import Int16Products
+from s2s.ops.cpu.integers import INT8_LEFT, INT8_RIGHT, INT16, IntegerProducts
 
 
 class Products(Protocol):
@@ -73,5 +73,6 @@ class BFloat16Products(Products):
 PRODUCTS: dict[str, Products] = {
     "fp32": Float32Products(),
     "bf16": BFloat16Products(),
-    "int16": Int16Products(),
+    "int16": IntegerProducts(INT16, INT16),
+    "int8": IntegerProducts(INT8_LEFT, INT8_RIGHT),
 }

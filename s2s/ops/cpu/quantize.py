@@ -1,21 +1,17 @@
-"""Rounding a float32 matrix to 16-bit integers, in the layouts that `int16.py` multiplies.
+"""Rounding a float32 matrix to small integers, in the layouts that `integers.py` multiplies.
 
-Each vector (a row or a column) is cut into blocks of BLOCK values. A block is scaled to the
-Euclidean length LENGTH and rounded, so that by Cauchy-Schwarz no dot product overflows int32. The
-error is at most about 2e-4 of the block's length, an eighth of bfloat16's, and it does not depend
-on any other vector.
+Each vector (a row or a column) is cut into blocks of BLOCK values, and each block has its own
+scale. So the error is relative to the block, and does not depend on any other vector.
 
-Values i and i + 16 of each 32 share an int32, called a pair, as the multiplying instruction wants.
+Two or four values, 16 places apart, share an int32 word, as the multiplying instructions want.
 """
 
 import math
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numba import int64, prange, uint64
-from torch import Tensor
 
 from s2s.ops.cpu.jit import Array, inlined, kernel, routine
 from s2s.ops.cpu.vectors import (
@@ -24,150 +20,178 @@ from s2s.ops.cpu.vectors import (
     Vector,
     bits_of,
     floats,
+    largest,
     load,
     load_whole,
+    maximum,
     store,
     total,
 )
 
 BLOCK = 512
-LENGTH = 32767
-GROUP = 2 * LANES
+# Keeps the scale of zeros above zero.
+SMALLEST_SQUARED_SCALE = 1e-37
+
+
+class Rounding(NamedTuple):
+    """A block's scale is the finest that keeps within both bounds."""
+
+    per_word: int
+    peak: int
+    """The bound on each value."""
+    run: int
+    length: int
+    """The bound on the Euclidean length of each `run` of values. By Cauchy-Schwarz, it bounds
+    the run's dot products too, which is what keeps their integer sums from overflowing."""
+    zero: int = 0
+    """What is added to each value."""
+
+    def arguments(self) -> tuple[int, int, np.float32, np.float32, np.float32]:
+        bounds = np.float32(self.peak**-2), np.float32(self.length**-2)
+        return self.per_word, self.run, *bounds, np.float32(ROUNDER + self.zero)
 
 
 class Layout(NamedTuple):
-    pairs: np.ndarray
+    words: np.ndarray
     scales: np.ndarray
-    """[block, vector]: what undoes the scaling."""
-
-    @classmethod
-    def empty(cls, matrix: np.ndarray, together: int) -> "Layout":
-        """For the rows of `matrix`, with `together` of them in each row of pairs."""
-        count, depth = matrix.shape
-        shape = math.ceil(count / together), math.ceil(depth / GROUP) * LANES * together
-        # Scales past the last vector are read, but what comes of them is never stored.
-        scales = np.zeros((math.ceil(depth / BLOCK), count + -count % LANES), np.float32)
-        return cls(torch.empty(shape, dtype=torch.int32).numpy(), scales)
+    """[block, vector]: what undoes the scaling. It is not finite if a value was not."""
 
 
-class Quantized:
-    """A matrix, rounded in whichever layouts its products turn out to need."""
+def rows(matrix: np.ndarray, rounding: Rounding) -> Layout:
+    """words[i, k] is word k of row i."""
+    layout = _empty(matrix, rounding, together=1)
+    _round_rows(matrix, *layout, rounding.arguments())
+    return layout
 
-    def __init__(self, matrix: Tensor) -> None:
-        self.matrix = matrix.numpy(force=True)
 
-    @cached_property
-    def rows(self) -> Layout:
-        """pairs[i, k] is pair k of row i."""
-        layout = Layout.empty(self.matrix, together=1)
-        _quantize_rows(self.matrix, *layout)
-        return layout
+def row_panels(matrix: np.ndarray, rounding: Rounding) -> Layout:
+    """words[i // 16, 16 * k + i % 16] is word k of row i."""
+    plain, panels = rows(matrix, rounding), _empty(matrix, rounding, together=LANES).words
+    _interleave(plain.words, panels)
+    return Layout(panels, plain.scales)
 
-    def keep_only_columns(self) -> None:
-        """Round the columns while the matrix is still in the cache, and let go of the rest."""
-        self.__dict__ = {"column_panels": self.column_panels}
 
-    @cached_property
-    def row_panels(self) -> Layout:
-        """pairs[i // 16, 16 * k + i % 16] is pair k of row i."""
-        panels = Layout.empty(self.matrix, together=LANES).pairs
-        _interleave(self.rows.pairs, panels)
-        return self.rows._replace(pairs=panels)
+def column_panels(matrix: np.ndarray, rounding: Rounding) -> Layout:
+    """words[j // 16, 16 * k + j % 16] is word k of column j."""
+    layout = _empty(matrix.T, rounding, together=LANES)
+    # Long rows read fastest, so there are only as many stripes as keep the threads level.
+    threads = torch.get_num_threads()
+    stripes = threads // math.gcd(threads, len(layout.scales))
+    _round_columns(matrix, *layout, np.zeros_like(layout.scales), stripes, rounding.arguments())
+    return layout
 
-    @cached_property
-    def column_panels(self) -> Layout:
-        """pairs[j // 16, 16 * k + j % 16] is pair k of column j."""
-        layout = Layout.empty(self.matrix.T, together=LANES)
-        # Long rows read fastest, so there are only as many stripes as keep the threads level.
-        threads = torch.get_num_threads()
-        stripes = threads // math.gcd(threads, len(layout.scales))
-        _quantize_columns(self.matrix, *layout, np.empty_like(layout.scales), stripes)
-        return layout
+
+def _empty(matrix: np.ndarray, rounding: Rounding, together: int) -> Layout:
+    count, depth = matrix.shape
+    words = math.ceil(depth / (rounding.per_word * LANES)) * LANES
+    # torch aligns to cache lines, and NumPy does not.
+    aligned = torch.empty(math.ceil(count / together), words * together, dtype=torch.int32)
+    scales = np.zeros((math.ceil(depth / BLOCK), count + -count % LANES), np.float32)
+    return Layout(aligned.numpy(), scales)
 
 
 @inlined
-def _scale_for(squares: float) -> float:
-    # The floor keeps the scale of zeros above zero. NaN and infinity pass into the product.
-    return np.sqrt(squares + np.float32(1e-32)) * np.float32(1 / LENGTH)
+def _load_padded(matrix: Array, row: int, column: int) -> Vector:
+    return load(matrix, row, column) if row < len(matrix) else floats(0)
 
 
 @inlined
-def _pair(low: Vector, high: Vector, factor: Vector) -> Vector:
-    return (bits_of(low * factor + ROUNDER) & 0xFFFF) | (bits_of(high * factor + ROUNDER) << 16)
+def _pack(
+    matrix: Array, row: int, column: int, down: int, across: int, factor: Vector, rounding: Array
+) -> Vector:
+    """Words of the values at (row, column) and at each step of (down, across) from there."""
+    per_word, _, _, _, rounder = rounding
+    a = bits_of(_load_padded(matrix, row, column) * factor + rounder)
+    b = bits_of(_load_padded(matrix, row + down, column + across) * factor + rounder)
+    if per_word == 2:
+        return (a & 0xFFFF) | (b << 16)
+    c = bits_of(_load_padded(matrix, row + 2 * down, column + 2 * across) * factor + rounder)
+    d = bits_of(_load_padded(matrix, row + 3 * down, column + 3 * across) * factor + rounder)
+    return (a & 0xFF) | ((b & 0xFF) << 8) | ((c & 0xFF) << 16) | (d << 24)
 
 
 @kernel
-def _quantize_rows(matrix: Array, pairs: Array, scales: Array) -> None:
+def _round_rows(matrix: Array, words: Array, scales: Array, rounding: Array) -> None:
     for row in prange(len(matrix)):
-        _quantize_row(matrix, row, pairs, scales)
+        _round_row(matrix, int64(row), words, scales, rounding)
 
 
 @inlined
-def _quantize_row(matrix: Array, row: int, pairs: Array, scales: Array) -> None:
+def _round_row(matrix: Array, row: int, words: Array, scales: Array, rounding: Array) -> None:
+    per_word, run, by_peak, by_length, _ = rounding
+    word = 0
     for block in range(len(scales)):
-        start, stop = block * BLOCK, min(block * BLOCK + BLOCK, matrix.shape[1])
-        low_squares = high_squares = floats(0)
-        for k in range(start, stop, GROUP):
-            low, high = load(matrix, row, k), load(matrix, row, k + LANES)
-            low_squares += low * low
-            high_squares += high * high
-        scales[block, row] = scale = _scale_for(total(low_squares + high_squares))
-        factor = floats(np.float32(1) / scale)
-        for k in range(start, stop, GROUP):
-            rounded = _pair(load(matrix, row, k), load(matrix, row, k + LANES), factor)
-            store(pairs, row, k >> 1, rounded)
+        k, stop = block * BLOCK, min(block * BLOCK + BLOCK, matrix.shape[1])
+        peaks = lengths = overall = floats(0)
+        while k < stop:
+            squares = floats(0)
+            for j in range(k, min(k + run, stop), 2 * LANES):
+                low, high = load(matrix, row, j), load(matrix, row, j + LANES)
+                peaks = maximum(peaks, maximum(low * low, high * high))
+                squares += low * low + high * high
+            lengths = maximum(lengths, total(squares))
+            overall += squares
+            k += run
+        needed = largest(maximum(peaks * by_peak, lengths * by_length))
+        # Unlike a maximum, a sum passes on every NaN.
+        scales[block, row] = np.sqrt(needed + total(overall * 0 + SMALLEST_SQUARED_SCALE))
+        factor = floats(np.float32(1) / scales[block, row])
+        while word * per_word < stop:
+            store(words, row, word, _pack(matrix, row, word * per_word, 0, LANES, factor, rounding))
+            word += LANES
 
 
 @kernel
-def _interleave(pairs: Array, panels: Array) -> None:
+def _interleave(words: Array, panels: Array) -> None:
     for panel in prange(len(panels)):
-        _interleave_panel(pairs, int64(panel), panels)
+        _interleave_panel(words, int64(panel), panels)
 
 
 @routine
-def _interleave_panel(pairs: Array, panel: int, panels: Array) -> None:
+def _interleave_panel(words: Array, panel: int, panels: Array) -> None:
     for lane in range(LANES):
-        row = uint64(min(panel * LANES + lane, len(pairs) - 1))
-        for k in range(pairs.shape[1]):
-            panels[panel, uint64(k * LANES + lane)] = pairs[row, uint64(k)]
+        row = uint64(min(panel * LANES + lane, len(words) - 1))
+        for k in range(words.shape[1]):
+            panels[panel, uint64(k * LANES + lane)] = words[row, uint64(k)]
 
 
 @kernel
-def _quantize_columns(
-    matrix: Array, panels: Array, scales: Array, factors: Array, stripes: int
+def _round_columns(
+    matrix: Array, panels: Array, scales: Array, scratch: Array, stripes: int, rounding: Array
 ) -> None:
     for task in prange(len(scales) * stripes):
         block, stripe = divmod(int64(task), stripes)
         first, last = len(panels) * stripe // stripes, len(panels) * (stripe + 1) // stripes
-        _quantize_stripe(matrix, block, first * LANES, last * LANES, panels, scales, factors)
-
-
-@inlined
-def _load_row(matrix: Array, row: int, column: int) -> Vector:
-    return load(matrix, row, column) if row < len(matrix) else floats(0)
+        _round_stripe(matrix, block, first * LANES, last * LANES, panels, scales, scratch, rounding)
 
 
 @routine
-def _quantize_stripe(
-    matrix: Array, block: int, first: int, last: int, panels: Array, scales: Array, factors: Array
-) -> None:
+def _round_stripe(
+    matrix: Array, block: int, first: int, last: int,
+    panels: Array, scales: Array, scratch: Array, rounding: Array,
+) -> None:  # fmt: skip
     """Both passes go along the rows: down a column, every load would miss the cache."""
+    per_word, run, by_peak, by_length, _ = rounding
     start, stop = block * BLOCK, min(block * BLOCK + BLOCK, len(matrix))
-    for row in range(start, stop, 4):
+    for row in range(start, stop, 8):
+        carried = floats(1 if row % run else 0)  # Multiplying by 0 keeps a NaN for the next run.
         for j in range(first, last, LANES):
-            squares = load_whole(scales, block, j)
-            for i in range(4):
-                values = _load_row(matrix, row + i, j)
+            squares, peaks = load_whole(scratch, block, j) * carried, floats(0)
+            for i in range(8):
+                values = _load_padded(matrix, row + i, j)
+                peaks = maximum(peaks, values * values)
                 squares += values * values
-            store(scales, block, j, squares)
+            store(scratch, block, j, squares)
+            needed = maximum(peaks * by_peak, squares * by_length)
+            store(scales, block, j, maximum(load_whole(scales, block, j), needed))
     for j in range(first, last):
-        scales[block, j] = _scale_for(scales[block, j])
-        factors[block, j] = 1 / scales[block, j]
-    for group in range(start, stop, GROUP):
-        for row in range(group, group + LANES, 4):
-            place = (row - (group >> 1)) * LANES
+        scales[block, j] = np.sqrt(scales[block, j] + np.float32(SMALLEST_SQUARED_SCALE))
+        scratch[block, j] = 1 / scales[block, j]
+    for group in range(start, stop, per_word * LANES):
+        for lane in range(0, LANES, 4):
+            place = (group // per_word + lane) * LANES
             for j in range(first, last, LANES):
-                factor = load_whole(factors, block, j)
+                factor = load_whole(scratch, block, j)
                 for i in range(4):
-                    low, high = _load_row(matrix, row + i, j), _load_row(matrix, row + i + LANES, j)
-                    store(panels, j >> 4, place + i * LANES, _pair(low, high, factor))
+                    words = _pack(matrix, group + lane + i, j, LANES, 0, factor, rounding)
+                    store(panels, j >> 4, place + i * LANES, words)

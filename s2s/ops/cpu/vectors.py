@@ -124,10 +124,18 @@ def _add_pairs(builder: Any, a: Any, b: Any) -> Any:
     return builder.bitcast(builder.add(*(builder.bitcast(v, shorts) for v in (a, b))), a.type)
 
 
-def _pair_products(builder: Any, a: Any, b: Any) -> Any:
-    shorts, ints = ir.VectorType(ir.IntType(16), LANES), ir.VectorType(_INT, LANES // 2)
+def _retyped(builder: Any, vector: Any, bits: int) -> Any:
+    count = vector.type.count * vector.type.element.width // bits
+    return builder.bitcast(vector, ir.VectorType(ir.IntType(bits), count))
+
+
+def _multiply_neighbours(builder: Any, name: str, bits: int, a: Any, b: Any) -> Any:
+    """An AVX2 instruction that multiplies integers of `bits`, and adds the products in twos."""
+    result = ir.VectorType(ir.IntType(2 * bits), 128 // bits)
     low, high = (
-        _call(builder, "llvm.x86.avx2.pmadd.wd", ints, *(builder.bitcast(v, shorts) for v in half))
+        _retyped(
+            builder, _call(builder, name, result, *(_retyped(builder, v, bits) for v in half)), 32
+        )
         for half in zip(_halves(builder, a), _halves(builder, b), strict=True)
     )
     return builder.shuffle_vector(low, high, _LANE_NUMBERS)
@@ -150,7 +158,18 @@ total = _lanewise(_FLOATS, types.float32, lambda b, x: _fold(b, x, b.fadd))
 largest = _lanewise(_FLOATS, types.float32, lambda b, x: _fold(b, x, lambda *v: _larger(b, *v)))
 add_pairs = _lanewise(_INTS, _INTS, _add_pairs)
 """Each lane holds two int16, which are added separately."""
-pair_products = _lanewise(_INTS, _INTS, _pair_products)
+add_pairs = _lanewise(
+    _INTS, _INTS, lambda b, x, y: _retyped(b, b.add(_retyped(b, x, 16), _retyped(b, y, 16)), 32)
+)
+"""Each lane holds two int16, which are added apart."""
+byte_products = _lanewise(
+    _INTS, _INTS, lambda b, x, y: _multiply_neighbours(b, "llvm.x86.avx2.pmadd.ub.sw", 8, x, y)
+)
+"""Each lane holds four bytes, unsigned in a and signed in b. Their products are added in twos,
+to give two int16. Needs AVX2."""
+pair_products = _lanewise(
+    _INTS, _INTS, lambda b, x, y: _multiply_neighbours(b, "llvm.x86.avx2.pmadd.wd", 16, x, y)
+)
 """Each lane holds two int16: `a.low * b.low + a.high * b.high`, as int32. Needs AVX2."""
 
 
