@@ -70,7 +70,8 @@ def test_a_line_of_5000_tokens_with_no_sentence_end_is_translated_in_parts(model
     "sentences",
     [
         ["Dr. Li met J. Smith.", '"Why?"', "It cost 3.5 euros!"],
-        ["Er kam am 3. Mai an.", "Gut."],
+        ["Er kam am 3. Mai an.", "„Geh.“", "Gut.", "»Ja«, sagte sie."],
+        ["« Va. »", "Elle part."],
         ["雨だ。", "「本当？」", "はい"],
     ],
 )
@@ -160,6 +161,12 @@ def test_a_multilingual_model_follows_the_target_language(toy):
     for language, message in [(None, "--target-lang"), ("es", "unknown target language")]:
         with pytest.raises(api.S2SError, match=message):
             model.decode("1 3", target_lang=language)
+    german = api.tokenize(
+        api.prepare("translate", train=files[:2], valid=files[:2], held_out=0), like=run
+    )
+    assert api.load(api.train(german, model=run, max_steps=1)).decode("1 3", target_lang="fr")
+    with pytest.raises(api.S2SError, match="into de only, not fr"):
+        api.load(api.train(german, settings=toy, max_steps=1)).decode("1 3", target_lang="fr")
 
 
 def test_a_language_that_the_model_would_ignore_is_refused(model):

@@ -247,6 +247,63 @@ def test_not_even_force_takes_a_folder_that_is_no_run(digits, toy):
     assert Path("mine/notes.txt").read_text() == "keep"
 
 
+def test_force_spares_inputs_and_files_that_are_not_the_runs(digits, toy):
+    api.train(digits, settings=toy, max_steps=2, output="run")
+    with pytest.raises(api.S2SError, match="holds this command's input"):
+        api.train(digits, model="run", max_steps=2, output="run", force=True)
+    Path("run/notes.txt").write_text("keep")
+    with pytest.raises(api.S2SError, match=r"notes\.txt: is no part of the run"):
+        api.train(digits, settings=toy, max_steps=2, output="run", force=True)
+    assert Path("run/notes.txt").read_text() == "keep"
+
+
+def test_a_folder_named_like_a_preset_is_not_fine_tuned(digits, toy):
+    for steps in (2, 4):
+        run = api.train(digits, settings=toy, max_steps=steps, output="transformer-tiny")
+    assert (list(run.manifest.inputs), run.manifest.details["step"]) == (["dataset"], 4)
+
+
+def test_an_interruption_neither_finishes_a_run_nor_changes_its_mean(digits, toy, monkeypatch):
+    real, counter = Translation.loss, itertools.count(1)
+
+    def interrupt(self, *arguments):
+        if self.network.training and next(counter) == 37:
+            signal.raise_signal(signal.SIGTERM)
+        return real(self, *arguments)
+
+    unbroken = api.train(digits, settings=toy, max_steps=40, output="unbroken")
+    monkeypatch.setattr(Translation, "loss", interrupt)
+    handler = signal.signal(signal.SIGTERM, lambda *_: None)
+    try:
+        with pytest.raises(api.S2SError, match="interrupted at step 37"):
+            api.train(digits, settings=toy, max_steps=40, output="run")
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    assert not Path("run/manifest.json").exists()
+    run = api.train(digits, settings=toy, max_steps=40, output="run")
+    assert len({api.average(each, last=3).manifest.digest for each in (run, unbroken)}) == 1
+
+
+def test_a_run_that_diverges_fails_and_saves_nothing_broken(digits, toy):
+    settings = toy | {"learning_rate": 1e20, "valid_metric": "loss"}
+    with pytest.raises(api.S2SError, match="lower --set learning_rate"):
+        api.train(digits, settings=settings, max_steps=16, output="run")
+    assert not checkpoints(Path("run"))
+
+
+def test_copies_and_damaged_checkpoints_do_not_count_and_moved_data_is_found_again(digits, toy):
+    shutil.copytree(digits, "data")
+    api.train("data", settings=toy, max_steps=10, output="run")
+    shutil.copytree("run/checkpoints/step-10", "run/checkpoints/step-10-keep")
+    Path("run/checkpoints/step-8/model.safetensors").unlink()
+    assert [c.path.name for c in checkpoints(Path("run"))] == ["step-9", "step-10"]
+    api.train(Path("data").rename("moved"), settings=toy, max_steps=10, output="run")
+    assert api.decode("run").input_path("dataset") == Path("moved").resolve()
+    shutil.rmtree("run/checkpoints/step-10")
+    with pytest.raises(api.S2SError, match=r"step-10: missing or damaged.*--model run"):
+        api.train("moved", settings=toy, max_steps=20, output="run")
+
+
 def test_a_runs_config_file_gives_the_same_run_even_with_a_byte_order_mark(digits, toy):
     run = api.train(digits, settings=toy | {"learning_rate": "1e-3"}, max_steps=2)
     Path("config.yaml").write_text((run.path / "config.yaml").read_text(), encoding="utf-8-sig")
@@ -260,6 +317,7 @@ def test_a_runs_config_file_gives_the_same_run_even_with_a_byte_order_mark(digit
         ({"model": "no/such"}, "no/such: no such model"),
         ({"settings": {"learning_rat": 1}}, "did you mean 'learning_rate'"),
         ({"settings": {"model.widht": 8}}, "did you mean 'model.width'"),
+        ({"settings": {"width": 8}}, "did you mean 'model.width'"),
         ({"settings": {"model.heads": 7}}, "must divide model.width"),
         ({"settings": {"dropout": "lots"}}, "dropout=lots: "),
         ({"settings": {"learning_rate": "nan"}}, "learning_rate=nan: "),

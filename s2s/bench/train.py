@@ -14,6 +14,7 @@ import numpy as np
 
 from s2s.stages.train import train
 from s2s.store.artifact import PathLike
+from s2s.store.settings import read_settings
 from s2s.training.journal import LOG
 
 WARMUP_STEPS = 5
@@ -35,7 +36,12 @@ class TrainingSpeed:
 
 
 def bench_train(
-    dataset: PathLike, *, steps: int = 50, settings: Mapping[str, Any] | None = None, **options: Any
+    dataset: PathLike,
+    *,
+    steps: int = 50,
+    config: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> TrainingSpeed:
     """Time `steps` updates, with `train`'s options. Start-up and validation are left out."""
     total = WARMUP_STEPS + steps
@@ -49,7 +55,7 @@ def bench_train(
     with tempfile.TemporaryDirectory(prefix="s2s-") as folder:
         run = train(
             dataset,
-            settings=defaults | dict(settings or {}),
+            settings=defaults | read_settings(config) | dict(settings or {}),
             max_steps=total,
             output=Path(folder, "run"),
             **options,

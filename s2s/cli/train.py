@@ -25,8 +25,6 @@ def train(dataset: str | None, **options: Any) -> None:
     a finished one. DATASET is read from stdin if it is left out.
     """
     path = artifact_path(dataset)
-    if options["model"] is not None:
-        options["model"] = artifact_path(options["model"])
 
     from s2s.stages.train import train
 

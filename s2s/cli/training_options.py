@@ -7,11 +7,12 @@ from typing import Any
 import click
 
 from s2s.cli.options import device_option, threads_option
+from s2s.cli.pipe import artifact_path
 
 precision_option = click.option(
     "--precision",
-    type=click.Choice(["auto", "fp32", "bf16", "int16"]),
-    help="Of matrix products.  [default: auto, the fastest that the hardware has]",
+    type=click.Choice(["auto", "fp32", "bf16", "int16", "int8"]),
+    help="Of matrix products.  [default: auto, the fastest of 16 bits or more]",
 )
 
 _OPTIONS = [
@@ -48,6 +49,8 @@ def training_options(command: Callable[..., None]) -> Callable[..., None]:
             key: options.pop(key) for key in ("seed", "optimizer", "batch_tokens", "precision")
         }
         given = {key: value for key, value in named.items() if value is not None}
+        if options["model"] is not None:
+            options["model"] = artifact_path(options["model"])
         command(settings=read_settings(None, words) | given, **options)
 
     for option in reversed(_OPTIONS):

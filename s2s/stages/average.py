@@ -19,6 +19,7 @@ from s2s.store.model import (
     open_model,
     read_config,
     read_tensors,
+    validated,
     write_tensors,
 )
 from s2s.store.publish import Draft, Recipe, publish
@@ -83,7 +84,7 @@ def _choose(paths: Sequence[PathLike], best: int | None, last: int | None) -> li
             raise S2SError("--best and --last choose among the checkpoints of one run")
         return [open_model(path) for path in paths]
     found = checkpoints(first.path)
-    chosen = found[-last:] if last else best_first(found)[: best or DEFAULT_BEST]
+    chosen = validated(found)[-last:] if last else best_first(found)[: best or DEFAULT_BEST]
     chosen = chosen or [open_model(first)]
     if len(chosen) < (best or last or 0):
         log.warning("%s has only %d such checkpoints", first.path, len(chosen))

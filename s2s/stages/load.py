@@ -1,6 +1,7 @@
 """A model in memory, ready to decode: what `s2s.load` returns."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
@@ -20,6 +21,8 @@ DEFAULT_BEAM = 5
 MAX_BEAM = 1000
 # Rows are searched this many at a time, so that memory does not grow with the input.
 BLOCK_ROWS = 4096
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Model:
@@ -46,6 +49,9 @@ class Model:
     ) -> str | list[str]:
         """The output for one text, or the outputs for several. Several at once are much faster."""
         texts = [inputs] if isinstance(inputs, str) else list(inputs)
+        for number, text in enumerate(texts, 1):
+            if not isinstance(text, str) or _SURROGATE.search(text):
+                raise S2SError(f"input {number} is not Unicode text")
         outputs = [
             output.text for output in self.outputs(self.task.rows_of(texts, target_lang), beam)
         ]

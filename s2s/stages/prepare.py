@@ -25,7 +25,7 @@ from s2s.store.spool import Spool
 
 log = logging.getLogger(__name__)
 
-REVISION = 1
+REVISION = 2
 
 _REMEDIES = {TOO_LONG: "--max-length", BAD_RATIO: "--max-ratio"}
 _ALARMING_SHARE = 0.1

@@ -2,23 +2,25 @@
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from s2s.errors import S2SError
+from s2s.errors import S2SError, unknown_name
 from s2s.metrics import higher_is_better
+from s2s.models import FAMILIES, PRESETS
 from s2s.ops import Hardware
-from s2s.store.artifact import Artifact, PathLike, is_artifact
+from s2s.store.artifact import Artifact, PathLike
 from s2s.store.lock import writer_lock
 from s2s.store.model import open_model
 from s2s.store.publish import Recipe
 from s2s.store.settings import flatten, read_settings
-from s2s.store.shards import read_table
+from s2s.store.shards import read_table, split_sizes
 from s2s.tasks import task_named
 from s2s.training.config import Budget, TrainConfig
 from s2s.training.defaults import Census, default_preset, default_settings
-from s2s.training.loop import fit
+from s2s.training.loop import Trainer
 from s2s.training.run import Run
 from s2s.training.schedule import Schedule
 from s2s.training.validation import LOSS
@@ -51,6 +53,8 @@ def train(
     """
     budget = Budget(max_steps, epochs, max_minutes)
     data = Artifact.open(dataset, "dataset")
+    if missing := {"train", "valid"} - split_sizes(data).keys():
+        raise S2SError(f"{data}: has no {min(missing)} split; prepare it with --{min(missing)}")
     rows, valid_rows = read_table(data, "train"), read_table(data, "valid")
     task_class = task_named(data.manifest.task)
     if not set(task_class.columns) <= set(rows.column_names):
@@ -64,16 +68,23 @@ def train(
     }
     model = model or values.get("model") or default_preset(len(rows))
     values.pop("model", None)
+    for key in values.keys() & {
+        name for family in FAMILIES.values() for name in family.Config.model_fields
+    }:
+        raise unknown_name("setting", key, [f"model.{key}"])
     chosen = TrainConfig.parse(values)
     hardware = Hardware.choose(device, chosen.precision, threads)
 
     inputs = {"dataset": data}
     torch.default_generator.manual_seed(chosen.seed)
-    if _names_a_preset(model):
+    if isinstance(model, str) and model in PRESETS:
         task = task_class.create(data, str(model), shape)
         origin = f"seed {chosen.seed}"
+    elif isinstance(model, str) and "/" not in model and not Path(model).exists():
+        raise unknown_name("model", model, PRESETS)
     else:
         inputs["model"] = open_model(model)
+        log.info("fine-tuning %s", inputs["model"])
         task = task_class.load(inputs["model"])
         origin = inputs["model"].manifest.details["origin"]
         own = task.network.config
@@ -127,10 +138,5 @@ def train(
             "rows": census.rows,
             "rows_too_long": census.too_long,
         }
-        fit(task, rows, valid_rows, run, resolved, budget, hardware)
+        Trainer(task, valid_rows, run, resolved, budget, hardware).fit(rows)
         return run.finish()
-
-
-def _names_a_preset(model: PathLike) -> bool:
-    """A bare word that is no folder is taken for a preset, so that a misspelt one gets a hint."""
-    return isinstance(model, str) and "/" not in model and not is_artifact(model)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import safetensors
 import safetensors.numpy
 
 from s2s.errors import S2SError
-from s2s.store.artifact import Artifact, PathLike, is_artifact
+from s2s.store.artifact import Artifact, PathLike
 
 WEIGHTS = "model.safetensors"
 CONFIG = "config.json"
@@ -47,10 +48,19 @@ def checkpoint_folder(run: Path, step: int) -> Path:
 
 
 def checkpoints(run: Path) -> list[Artifact]:
-    """A run's checkpoints, oldest first."""
-    folders = filter(is_artifact, (run / CHECKPOINTS).glob("step-*"))
-    found = [Artifact.open(folder, "model") for folder in folders]
-    return sorted(found, key=lambda checkpoint: checkpoint.manifest.details["step"])
+    """A run's whole checkpoints, oldest first. Copies and other folders beside them don't count."""
+    found = {}
+    for folder in (run / CHECKPOINTS).glob("step-*"):
+        with suppress(S2SError, FileNotFoundError):  # Damaged, or pruned by training just now.
+            checkpoint = Artifact.open(folder, "model")
+            if folder == checkpoint_folder(run, step := checkpoint.manifest.details.get("step", 0)):
+                found[step] = checkpoint
+    return [found[step] for step in sorted(found)]
+
+
+def validated(found: list[Artifact]) -> list[Artifact]:
+    """Leaves out a checkpoint that was saved only to resume from."""
+    return [checkpoint for checkpoint in found if checkpoint.manifest.details["valid"]]
 
 
 def best_first(found: list[Artifact]) -> list[Artifact]:
@@ -61,8 +71,7 @@ def best_first(found: list[Artifact]) -> list[Artifact]:
         score = valid[valid["metric"]]
         return score if valid["higher_is_better"] else -score, -valid["loss"], step
 
-    validated = [checkpoint for checkpoint in found if checkpoint.manifest.details.get("valid")]
-    return sorted(validated, key=merit, reverse=True)
+    return sorted(validated(found), key=merit, reverse=True)
 
 
 def open_model(path: PathLike) -> Artifact:

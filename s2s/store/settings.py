@@ -35,8 +35,8 @@ class Settings(pydantic.BaseModel):
 def read_settings(file: PathLike | None, words: Sequence[str] = ()) -> dict[str, Any]:
     """Values by dotted key, with the words over the file.
 
-    >>> read_settings(None, ["model.dropout=0.3"])
-    {'model.dropout': '0.3'}
+    >>> read_settings(None, ["model.heads=8"])
+    {'model.heads': '8'}
     """
     values = {}
     if file is not None:

@@ -1,5 +1,7 @@
 """Translation: batches of token ids, their loss, and text to text through the beam search."""
 
+import logging
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -12,7 +14,7 @@ import torch
 from torch import Tensor
 
 from s2s.errors import S2SError, unknown_name
-from s2s.models import FAMILIES, family_of_preset
+from s2s.models import FAMILIES, PRESETS
 from s2s.models.seq2seq import Seq2Seq
 from s2s.ops import Packed
 from s2s.schema import schema_of
@@ -24,6 +26,8 @@ from s2s.store.settings import Settings
 from s2s.text.sentences import join_sentences, split_sentences, split_to_fit
 from s2s.text.tokenizer import Tokenizer
 from s2s.training.task import Output, Sizes
+
+log = logging.getLogger(__name__)
 
 BATCH_ROWS = 256
 
@@ -44,7 +48,7 @@ class Translation:
     tokenizer: Tokenizer
     lengths: Lengths = field(default_factory=Lengths)
     pairs: list[list[str]] = field(default_factory=list)
-    """The [source, target] languages that it was last trained on; "" where unknown."""
+    """The [source, target] languages that it translates; "" where unknown."""
 
     name = "translate"
     schema = schema_of("translate")
@@ -53,7 +57,7 @@ class Translation:
     @classmethod
     def create(cls, dataset: Artifact, preset: str, settings: Mapping[str, Any]) -> Self:
         """An untrained model for a tokenized dataset."""
-        family, tokenizer = family_of_preset(preset), Tokenizer.load(dataset.path)
+        family, tokenizer = PRESETS[preset], Tokenizer.load(dataset.path)
         network = FAMILIES[family]
         config = network.Config.parse({**network.presets[preset], **settings}, "model.")
         return cls(family, network(config, tokenizer.vocab_size), tokenizer)
@@ -102,14 +106,19 @@ class Translation:
     def adapt_to(self, dataset: Artifact, train: pa.Table, max_length: int) -> None:
         """Check that this model can train on these rows, and note their lengths."""
         self.check_tokenizer(dataset)
-        self.pairs = dataset.manifest.details["pairs"]
-        counts, surplus = np.zeros(max_length + 1, np.int64), self.lengths.surplus
+        # With tags, a model can still be asked for the languages that it learnt before.
+        before = self.pairs if self.tokenizer.languages else []
+        self.pairs = before + [p for p in dataset.manifest.details["pairs"] if p not in before]
+        counts: Counter[int] = Counter()
+        surplus = self.lengths.surplus
         for rows in train.to_batches():
             sources, targets = self._lengths(rows)
             kept = np.maximum(sources, targets) <= max_length
-            counts += np.bincount(sources[kept], minlength=len(counts))
+            counts.update(dict(zip(*np.unique(sources[kept], return_counts=True), strict=True)))
             surplus = int((targets - 2 * sources)[kept].max(initial=surplus))
-        usual = int(np.searchsorted(counts.cumsum(), 0.999 * counts.sum()))
+        lengths = sorted(counts) or [0]
+        shares = np.cumsum([counts[length] for length in lengths])
+        usual = int(lengths[np.searchsorted(shares, 0.999 * shares[-1])])
         self.lengths = Lengths(source=max(usual, self.lengths.source), surplus=surplus)
 
     def sizes(self, rows: pa.RecordBatch) -> Sizes:
@@ -135,17 +144,24 @@ class Translation:
 
     def _check_language(self, target_lang: str) -> None:
         """Refuse a target language that the model would silently ignore."""
-        known = {pair[1] for pair in self.pairs}
         if self.tokenizer.languages:
             self.tokenizer.encode_source([""], [target_lang])
-        elif target_lang and "" not in known and _base(target_lang) not in map(_base, known):
-            raise S2SError(f"the model translates into {', '.join(known)} only, not {target_lang}")
+        if not self._knows(1, target_lang):
+            known = ", ".join(sorted({pair[1] for pair in self.pairs}))
+            raise S2SError(f"the model translates into {known} only, not {target_lang}")
+
+    def _knows(self, side: int, language: str) -> bool:
+        known = {_base(pair[side]) for pair in self.pairs}
+        return not language or "" in known or _base(language) in known
 
     def decode(self, rows: dict[str, list[Any]], beam: int) -> Iterator[Output]:
         """A blank source gives an empty output. A long one is translated in parts."""
         texts, languages, tokenizer = rows["source"], rows["target_lang"], self.tokenizer
         for language in set(languages):
             self._check_language(language)
+        for language in sorted(set(rows["source_lang"])):
+            if not self._knows(0, language):
+                log.warning("the model was not trained to translate from %s", language)
         encoded = tokenizer.encode_source([text.strip() for text in texts], languages)
         parts = [self._parts(*row) for row in zip(texts, languages, encoded, strict=True)]
         sources = [source for row in parts for source in row]

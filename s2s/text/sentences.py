@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
-_CLOSERS = r"[\"'’”»)\]」』）]*"
-_SENTENCE_END = re.compile(rf"[.!?…؟।]+{_CLOSERS}\s+|[。！？]+{_CLOSERS}\s*|\n\s*")
+_STOPS = "[.!?…؟।]"
+_CLOSERS = r"(?:[\"'’‘”“«)\]」』）]|\s?»(?!\w))*"
+_SENTENCE_END = re.compile(rf"(?<!{_STOPS}){_STOPS}+{_CLOSERS}\s+|[。！？]+[”’」』）]*\s*|\n\s*")
 # A full stop after these ends no sentence: an initial, a day or ordinal, or a common title.
 _ABBREVIATION = re.compile(r"\b(?:[^\W\d]|\d\d?|Mrs?|Ms|Dr|Prof|St|Nr|vs)\.\s+$")
 _CUTS_INSIDE_A_SENTENCE = (re.compile(r"[,;:]\s+|[、，；：]"), re.compile(r"\s+"))

@@ -49,7 +49,7 @@ class TrainConfig(Settings):
     batch_tokens: int = Field(2048, ge=1)
     """The most target tokens in an update."""
     micro_batch_tokens: int | None = Field(None, ge=1)
-    """The most source and target tokens in one pass. It bounds memory; the update is the same."""
+    """The most source and target tokens in one pass. It changes only memory and dropout masks."""
     sort_by_length: bool = False
     """Fill each update with rows of one length, and not only each pass."""
     max_length: int = Field(512, ge=2)

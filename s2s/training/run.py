@@ -6,6 +6,7 @@ Each write is atomic, so wherever a save is cut short, the last whole one is sti
 
 import json
 import os
+import re
 import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -18,16 +19,28 @@ from s2s.errors import S2SError
 from s2s.store.artifact import RUN_MANIFEST, Artifact
 from s2s.store.lock import move_into_place
 from s2s.store.manifest import MANIFEST, FileEntry, hash_file
-from s2s.store.model import best_first, checkpoint_folder, checkpoints, read_tensors, write_tensors
+from s2s.store.model import (
+    CHECKPOINTS,
+    best_first,
+    checkpoint_folder,
+    checkpoints,
+    read_tensors,
+    validated,
+    write_tensors,
+)
 from s2s.store.publish import Draft, Recipe, existing_artifact, publish
+from s2s.text.tokenizer import FOLDER as TOKENIZER
 from s2s.training.batches import Position
 from s2s.training.config import TrainConfig
-from s2s.training.journal import LOG
+from s2s.training.journal import EVENTS, LOG
 from s2s.training.schedule import State
 from s2s.training.task import Trainable
 
 RESUME = "resume.safetensors"
 RESOLVED_CONFIG = "config.yaml"
+
+_PARTS = (RESUME, RESOLVED_CONFIG, MANIFEST, RUN_MANIFEST, LOG, EVENTS, TOKENIZER, CHECKPOINTS)
+_OWN_NAMES = re.compile(rf"{'|'.join(_PARTS)}|{CHECKPOINTS}/step-\d+|.*(\.partial|\.DS_Store)")
 
 
 class Run:
@@ -46,7 +59,9 @@ class Run:
                 f"{folder}: its kind is {found.manifest.kind}, not run; choose another -o"
             )
         self._is_new = force or not found
-        if found and not force:
+        if found and force:
+            self._check_discardable()
+        elif found:
             self._check_same(found)
             self.details = dict(found.manifest.details)
             self._read_resume_point()
@@ -54,7 +69,10 @@ class Run:
     def resume_checkpoint(self) -> Artifact | None:
         if not self.state.step:
             return None
-        return Artifact.open(checkpoint_folder(self.folder, self.state.step), "model")
+        for checkpoint in checkpoints(self.folder):
+            if checkpoint.manifest.details["step"] == self.state.step:
+                return checkpoint
+        raise self._cannot_resume(checkpoint_folder(self.folder, self.state.step))
 
     def begin(self, task: Trainable) -> None:
         """Create the folder, or take it back to its resume point."""
@@ -98,12 +116,20 @@ class Run:
             os.fsync(file.fileno())
         (self._scratch / RESUME).replace(self.folder / RESUME)
         found = checkpoints(self.folder)
-        kept = best_first(found)[: config.keep_best] + found[-config.keep_last :]
+        kept = (
+            best_first(found)[: config.keep_best]
+            + validated(found)[-config.keep_last :]
+            + found[-1:]
+        )
         self._remove([checkpoint for checkpoint in found if checkpoint not in kept])
         self._write_manifest(RUN_MANIFEST, {})
 
     def finish(self) -> Artifact:
         """Write `manifest.json`. Each checkpoint's own manifest lists its files."""
+        for checkpoint in checkpoints(self.folder):  # The inputs may have moved.
+            inputs = self._recipe.manifest(checkpoint.path).inputs
+            if inputs != checkpoint.manifest.inputs:
+                replace(checkpoint.manifest, inputs=inputs).write(checkpoint.path)
         paths = [self.folder / LOG, self.folder / RESOLVED_CONFIG]
         files = {p.name: FileEntry(p.stat().st_size, hash_file(p)) for p in paths if p.exists()}
         return self._write_manifest(MANIFEST, files)
@@ -144,15 +170,28 @@ class Run:
     def _read_resume_point(self) -> None:
         if not (self.folder / RESUME).exists():
             if self.details.get("step"):
-                raise S2SError(
-                    f"{self.folder / RESUME}: missing, so the run cannot go on; train from it "
-                    f"with --model {self.folder} and another -o, or discard it with --force"
-                )
+                raise self._cannot_resume(self.folder / RESUME)
             return
         self.optimizer_arrays, metadata = read_tensors(self.folder / RESUME)
         state = json.loads(metadata["state"])
         self.state = State(**state | {"position": Position(**state["position"])})
         self.log_bytes = int(metadata["log_bytes"])
+
+    def _cannot_resume(self, path: Path) -> S2SError:
+        return S2SError(
+            f"{path}: missing or damaged, so the run cannot go on; train from it with "
+            f"--model {self.folder} and another -o, or discard it with --force"
+        )
+
+    def _check_discardable(self) -> None:
+        for artifact in self._recipe.inputs.values():
+            if artifact.path.resolve().is_relative_to(self.folder.resolve()):
+                raise S2SError(f"{self.folder}: holds this command's input; choose another -o")
+        for path in sorted([*self.folder.iterdir(), *self.folder.glob(f"{CHECKPOINTS}/*")]):
+            if not _OWN_NAMES.fullmatch(path.relative_to(self.folder).as_posix()):
+                raise S2SError(
+                    f"{path}: is no part of the run, and --force would delete it; move it"
+                )
 
     def _remove(self, unwanted: list[Artifact]) -> None:
         for checkpoint in unwanted:  # Moved first, so that none is ever seen half deleted.

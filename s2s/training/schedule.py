@@ -8,6 +8,7 @@ from s2s.training.config import Budget, TrainConfig
 # Checkpoints this close to the end are the ones worth averaging.
 CLOSING_VALIDATIONS = (0.8, 0.9, 1.0)
 LATEST_PEAK = 0.1
+LARGEST_RESERVE = 0.05
 # With no budget, cooling down takes this many steps for each one before it.
 COOLDOWN_STEPS = 0.25
 # A fall in the validation loss counts as progress if it is by this share.
@@ -45,7 +46,8 @@ class Schedule:
 
     def progress(self, state: State) -> float | None:
         """The share of the run that is done, if its end is known."""
-        spent = (state.step, state.position.epochs, (state.seconds + state.validation_seconds) / 60)
+        kept_back = min(state.validation_seconds, 60 * (self.budget.minutes or 0) * LARGEST_RESERVE)
+        spent = (state.step, state.position.epochs, (state.seconds + kept_back) / 60)
         limits = (self.budget.steps, self.budget.epochs, self.budget.minutes)
         shares = [used / limit for used, limit in zip(spent, limits, strict=True) if limit]
         if not shares and state.cooling_from:
@@ -61,7 +63,7 @@ class Schedule:
         """The learning rate of the next step."""
         progress = self.progress(state) or 0.0
         rising = max((state.step + 1) / max(self.config.warmup_steps, 1), progress / LATEST_PEAK)
-        cooldown = self.config.cooldown if self._budgeted else 1 - 1 / (1 + COOLDOWN_STEPS)
+        cooldown = self.config.cooldown if self.budgeted else 1 - 1 / (1 + COOLDOWN_STEPS)
         falling = (1 - progress) / cooldown if cooldown else 1.0
         return self.config.learning_rate * min(rising, 1.0, falling)
 
@@ -84,11 +86,11 @@ class Schedule:
             state.best_loss, 0.1
         ):
             state.best_loss, state.stalls = loss, 0
-        if self._budgeted:
+        if self.budgeted:
             state.cooling_from = None
         elif state.stalls >= self.config.patience and not state.cooling_from:
             state.cooling_from = state.step
 
     @property
-    def _budgeted(self) -> bool:
+    def budgeted(self) -> bool:
         return self.budget != Budget()

@@ -1,5 +1,6 @@
 """Scoring a model on the validation split: its loss, and a real metric of its greedy output."""
 
+import math
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 import torch
 
 from s2s import ops
+from s2s.errors import S2SError
 from s2s.metrics import corpus_score, higher_is_better
 from s2s.ops import Hardware
 from s2s.training.batches import by_length
@@ -17,6 +19,14 @@ from s2s.training.config import TrainConfig
 from s2s.training.task import Trainable
 
 LOSS = "loss"
+
+
+class Diverged(S2SError):
+    def __init__(self, sign: str) -> None:
+        super().__init__(
+            f"training stopped, because {sign}; its checkpoints so far are kept. "
+            "Try a lower --set learning_rate=..."
+        )
 
 
 @dataclass(frozen=True)
@@ -71,6 +81,8 @@ class Validator:
             spaced = np.linspace(0, len(rows) - 1, min(len(rows), config.valid_rows)).round()
             sample = rows.take(spaced.astype(np.int64)).combine_chunks().to_batches()[0]
             self._groups["-".join(key.values())] = sample
+            if not any(text.strip() for text in sample[task.schema.reference].to_pylist()):
+                raise S2SError("the valid split's references are empty; prepare it with others")
 
     def run(self, hardware: Hardware) -> Validation:
         self._task.network.eval()
@@ -86,11 +98,15 @@ class Validator:
         passes = by_length(fitting, sizes, self._pass_tokens)
         loss = sum(float(task.loss(rows.take(part), 0.0, 0.0)[1]) for part in passes)
         scores = {LOSS: loss / int(sizes.tokens[fitting].sum())}
+        if not math.isfinite(scores[LOSS]):
+            raise Diverged("its validation loss is not finite")
         if metric != LOSS:
             columns = rows.drop_columns(list(task.columns)).to_pydict()
-            outputs = [output.text for output in task.decode(columns, beam=1)]
-            language = columns[task.schema.language][0] if task.schema.language else None
-            scores[metric] = corpus_score(
-                metric, outputs, columns[task.schema.reference], language or None
-            )
+            scores[metric] = self._metric(rows, [out.text for out in task.decode(columns, beam=1)])
         return scores
+
+    def _metric(self, rows: pa.RecordBatch, outputs: list[str]) -> float:
+        schema = self._task.schema
+        language = rows[schema.language][0].as_py() if schema.language else None
+        references = rows[schema.reference].to_pylist()
+        return corpus_score(self._config.valid_metric, outputs, references, language or None)
