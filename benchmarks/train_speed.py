@@ -30,6 +30,8 @@ def main() -> None:
     parser.add_argument("--batch-tokens", type=int, default=2048)
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--optimizers", nargs="+", default=["adamw", "muon"], help="of s2s")
+    parser.add_argument("--precisions", nargs="+", default=["auto"], help="of s2s")
     options = parser.parse_args()
     shared = [options.dataset, "--model", options.model, "--batch-tokens", options.batch_tokens]
 
@@ -49,9 +51,11 @@ def main() -> None:
     peer = max(trials, key=trials.get)
 
     ours = ["-m", "s2s", "bench", "train", *shared, "--device", "cpu", "--json"]
+    ours += ["--set", "dropout=0.1"]
     systems = {peer: peers[peer]} | {
-        f"s2s {optimizer}": [*ours, "--optimizer", optimizer, "--set", "dropout=0.1"]
-        for optimizer in ("adamw", "muon")
+        f"s2s {optimizer} {precision}": [*ours, "--optimizer", optimizer, "--precision", precision]
+        for precision in options.precisions
+        for optimizer in options.optimizers
     }
     rates = {name: [] for name in systems}
     for _ in range(options.rounds):

@@ -29,9 +29,8 @@ def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """A safetensors file's tensors and its metadata."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            return {
-                name: file.get_tensor(name) for name in file.offset_keys()
-            }, file.metadata() or {}
+            names = file.keys()
+            return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
     except safetensors.SafetensorError as error:
         raise S2SError(f"{path}: damaged ({error})") from None
 

@@ -22,9 +22,9 @@ class TrainConfig(Settings):
     """What the operands of matrix products are rounded to."""
     optimizer: Literal["muon", "adamw"] = "muon"
     """Muon takes the hidden matrices and leaves the rest to AdamW."""
-    learning_rate: float = Field(4e-3, gt=0)
+    learning_rate: float = Field(5e-3, gt=0)
     """The peak rate."""
-    embedding_rate: float = Field(3.0, gt=0)
+    embedding_rate: float = Field(2.0, gt=0)
     """The embedding's rate, as a multiple of the learning rate."""
     momentum: float = Field(0.9, ge=0, lt=1)
     """Muon's momentum."""

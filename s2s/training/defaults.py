@@ -45,11 +45,14 @@ def default_settings(
     batch_tokens = 2 ** min(max(round(11 + 0.4 * math.log2(train.tokens / 5e5)), 9), 15)
     if "batch_tokens" in chosen.model_fields_set:
         batch_tokens = chosen.batch_tokens
-    rate = (4e-3 if muon else 2e-3) * min(256 / width, 1.5)
+    rate = (5e-3 if muon else 2e-3) * min(256 / width, 1.5)
+    # Weights are a moving average of updates. Decay sets its span, here to about three epochs.
+    decay = min(batch_tokens / (3 * train.tokens * rate), 0.3)
     valid_tokens = valid.tokens * min(chosen.valid_rows / max(valid.rows, 1), 1)
     return {
         "batch_tokens": batch_tokens,
         "learning_rate": rate / 10 if fine_tuning else rate,
+        "weight_decay": 0.01 if fine_tuning else round(max(decay, 0.01), 2),
         "warmup_steps": 100 if muon or fine_tuning else 1000 * width // 512,
         "dropout": 0.3 if train.tokens < 0.5 * parameters else 0.1,
         "dropout_epochs": 0 if fine_tuning else 15,

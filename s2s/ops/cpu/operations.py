@@ -14,7 +14,7 @@ from s2s.ops.cpu.vectors import LANES
 from s2s.ops.reference import Activation, Operations
 
 # Logits are made and used up this many at a time, so that they stay in the last cache.
-LOGITS_AT_ONCE = 2 << 20
+LOGITS_AT_ONCE = 4 << 20
 # Bias gradients are summed in a fixed number of parts, whatever the number of threads.
 SUM_PARTS = 32
 
