@@ -18,8 +18,9 @@ from s2s.store.publish import Recipe
 from s2s.store.settings import flatten, read_settings
 from s2s.store.shards import read_table, split_sizes
 from s2s.tasks import task_named
+from s2s.tasks.translate import Translation
 from s2s.training.config import Budget, TrainConfig
-from s2s.training.defaults import Census, default_preset, default_settings
+from s2s.training.defaults import Census, default_preset, with_defaults
 from s2s.training.loop import Trainer
 from s2s.training.run import Run
 from s2s.training.schedule import Schedule
@@ -52,91 +53,105 @@ def train(
     >>> train(dataset, model="transformer-small", settings={"seed": 2}, max_minutes=10)
     """
     budget = Budget(max_steps, epochs, max_minutes)
-    data = Artifact.open(dataset, "dataset")
-    if missing := {"train", "valid"} - split_sizes(data).keys():
-        raise S2SError(f"{data}: has no {min(missing)} split; prepare it with --{min(missing)}")
+    data = _open_dataset(dataset)
     rows, valid_rows = read_table(data, "train"), read_table(data, "valid")
-    task_class = task_named(data.manifest.task)
-    if not set(task_class.columns) <= set(rows.column_names):
-        raise S2SError(f"{data.path}: is not tokenized; pipe it through `s2s tokenize` first")
-
     values = read_settings(config) | flatten(settings or {})
-    shape = {
-        key.removeprefix("model."): values.pop(key)
-        for key in list(values)
-        if key.startswith("model.")
-    }
-    model = model or values.get("model") or default_preset(len(rows))
-    values.pop("model", None)
-    for key in values.keys() & {
-        name for family in FAMILIES.values() for name in family.Config.model_fields
-    }:
-        raise unknown_name("setting", key, [f"model.{key}"])
-    chosen = TrainConfig.parse(values)
+    named = values.pop("model", None)
+    chosen, shape = _split_settings(values)
     hardware = Hardware.choose(device, chosen.precision, threads)
 
-    inputs = {"dataset": data}
     torch.default_generator.manual_seed(chosen.seed)
-    if isinstance(model, str) and model in PRESETS:
-        task = task_class.create(data, str(model), shape)
-        origin = f"seed {chosen.seed}"
-    elif isinstance(model, str) and "/" not in model and not Path(model).exists():
-        raise unknown_name("model", model, PRESETS)
-    else:
-        inputs["model"] = open_model(model)
-        log.info("fine-tuning %s", inputs["model"])
-        task = task_class.load(inputs["model"])
-        origin = inputs["model"].manifest.details["origin"]
-        own = task.network.config
-        if own.parse(own.model_dump() | shape, "model.") != own:
-            raise S2SError(
-                f"{model}: a trained model keeps its shape; leave out the model.* settings"
-            )
+    task, base = _first_weights(data, model or named or default_preset(len(rows)), shape)
     task.adapt_to(data, rows, chosen.max_length)
-
-    census = Census.of(task, rows, chosen.max_length)
+    census, valid_census = (
+        Census.of(task, split, chosen.max_length) for split in (rows, valid_rows)
+    )
     if not census.rows:
         raise S2SError(
-            f"{data.path}: every training row is longer than {chosen.max_length} tokens; "
+            f"{data}: every training row is longer than {chosen.max_length} tokens; "
             "raise the limit with --set max_length=N"
         )
-    given = chosen.model_dump(exclude_unset=True)
-    valid_census = Census.of(task, valid_rows, chosen.max_length)
-    resolved = TrainConfig.parse(
-        default_settings(task, census, valid_census, chosen, "model" in inputs) | given
-    )
-    if resolved.valid_metric != LOSS:
-        higher_is_better(resolved.valid_metric)  # Refuses an unknown name before any training.
+    resolved = with_defaults(chosen, task, census, valid_census, fine_tuning=base is not None)
 
     options = resolved.model_dump() | flatten({"model": task.network.config.model_dump()})
     del options["micro_batch_tokens"]  # Placement, so that a run can resume in less memory.
+    inputs = {"dataset": data} | ({"model": base} if base else {})
     recipe = Recipe("train", REVISION, "run", task.name, options, inputs)
-    folder = recipe.folder(output)
-    with writer_lock(folder) as scratch:
-        run = Run(recipe, folder, scratch, force)
+    with writer_lock(recipe.folder(output)) as scratch:
+        run = Run(recipe, recipe.folder(output), scratch, force)
         if Schedule(resolved, budget).finished(run.state):
-            log.info("%s is up to date, at step %d", folder, run.state.step)
+            log.info("%s is up to date, at step %d", run.folder, run.state.step)
             return run.finish()
         if checkpoint := run.resume_checkpoint():
-            log.info("resuming %s from step %d", folder, run.state.step)
-            task = task_class.load(checkpoint)
+            task = type(task).load(checkpoint)
         task.network.to(hardware.device)
-        parameters = sum(p.numel() for p in task.network.parameters())
-        log.info(
-            "%s: %.1fM parameters, %s rows, %s target tokens an update; %s",
-            folder, parameters / 1e6, f"{census.rows:,}", f"{resolved.batch_tokens:,}", hardware,
-        )  # fmt: skip
-        if census.too_long:
-            log.warning(
-                "dropped %d of %d training rows of over %d tokens (see --set max_length=N)",
-                census.too_long, len(rows), resolved.max_length,
-            )  # fmt: skip
         run.details |= {
-            "origin": origin,
-            "parameters": parameters,
+            "origin": base.manifest.details["origin"] if base else f"seed {chosen.seed}",
+            "parameters": sum(p.numel() for p in task.network.parameters()),
             "hardware": str(hardware),
             "rows": census.rows,
             "rows_too_long": census.too_long,
         }
+        _announce(run, resolved, base)
         Trainer(task, valid_rows, run, resolved, budget, hardware).fit(rows)
         return run.finish()
+
+
+def _open_dataset(path: PathLike) -> Artifact:
+    data = Artifact.open(path, "dataset")
+    if missing := {"train", "valid"} - split_sizes(data).keys():
+        raise S2SError(f"{data}: has no {min(missing)} split; prepare it with --{min(missing)}")
+    if "tokenizer" not in data.manifest.details:
+        raise S2SError(f"{data}: is not tokenized; pipe it through `s2s tokenize` first")
+    return data
+
+
+def _split_settings(values: dict[str, Any]) -> tuple[TrainConfig, dict[str, Any]]:
+    """Those of training, and those of the model's shape."""
+    own, shape = {}, {}
+    for key, value in values.items():
+        if key.startswith("model."):
+            shape[key.removeprefix("model.")] = value
+        elif any(key in family.Config.model_fields for family in FAMILIES.values()):
+            raise unknown_name("setting", key, [f"model.{key}"])
+        else:
+            own[key] = value
+    chosen = TrainConfig.parse(own)
+    if chosen.valid_metric != LOSS:
+        higher_is_better(chosen.valid_metric)  # Refuses an unknown name before any training.
+    return chosen, shape
+
+
+def _first_weights(
+    data: Artifact, model: PathLike, shape: dict[str, Any]
+) -> tuple[Translation, Artifact | None]:
+    """The task with its network, and the model that it was loaded from unless it is new."""
+    task_class = task_named(data.manifest.task)
+    if isinstance(model, str) and model in PRESETS:
+        return task_class.create(data, model, shape), None
+    if isinstance(model, str) and "/" not in model and not Path(model).exists():
+        raise unknown_name("model", model, PRESETS)
+    base = open_model(model)
+    task = task_class.load(base)
+    own = task.network.config
+    if own.parse(own.model_dump() | shape, "model.") != own:
+        raise S2SError(f"{model}: a trained model keeps its shape; leave out the model.* settings")
+    return task, base
+
+
+def _announce(run: Run, config: TrainConfig, base: Artifact | None) -> None:
+    facts = run.details
+    log.info(
+        "%s: %.1fM parameters, %s rows, %s target tokens an update; %s",
+        run.folder, facts["parameters"] / 1e6, f"{facts['rows']:,}", f"{config.batch_tokens:,}",
+        facts["hardware"],
+    )  # fmt: skip
+    if run.state.step:
+        log.info("resuming from step %d", run.state.step)
+    elif base:
+        log.info("fine-tuning %s", base)
+    if dropped := facts["rows_too_long"]:
+        log.warning(
+            "dropped %d of %d training rows of over %d tokens (see --set max_length=N)",
+            dropped, dropped + facts["rows"], config.max_length,
+        )  # fmt: skip

@@ -3,7 +3,6 @@ so the same command resumes a run anywhere, and for longer."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
@@ -34,29 +33,30 @@ def default_preset(train_rows: int) -> str:
     return "transformer-small" if train_rows < 1_000_000 else "transformer-base"
 
 
-def default_settings(
-    task: Trainable, train: Census, valid: Census, chosen: TrainConfig, fine_tuning: bool
-) -> dict[str, Any]:
-    """Values for the settings with no fixed default, given those that the user has `chosen`."""
+def with_defaults(
+    chosen: TrainConfig, task: Trainable, train: Census, valid: Census, fine_tuning: bool
+) -> TrainConfig:
+    """`chosen`, with fitted values where the user has set none."""
+    given = chosen.model_dump(exclude_unset=True)
     parameters = sum(p.numel() for p in task.network.parameters())
     width = max(min(p.shape) for p in task.network.parameters() if p.ndim == 2)
     muon = chosen.optimizer == "muon"
     # 2,048 for half a million tokens, and 16,384 for a hundred million.
     batch_tokens = 2 ** min(max(round(11 + 0.4 * math.log2(train.tokens / 5e5)), 9), 15)
-    if "batch_tokens" in chosen.model_fields_set:
-        batch_tokens = chosen.batch_tokens
+    batch_tokens = given.get("batch_tokens", batch_tokens)
     rate = (5e-3 if muon else 2e-3) * min(256 / width, 1.5)
     # Weights are a moving average of updates. Decay sets its span, here to about three epochs.
     decay = min(batch_tokens / (3 * train.tokens * rate), 0.3)
     valid_tokens = valid.tokens * min(chosen.valid_rows / max(valid.rows, 1), 1)
-    return {
+    fitted = {
         "batch_tokens": batch_tokens,
         "learning_rate": rate / 10 if fine_tuning else rate,
         "weight_decay": 0.01 if fine_tuning else round(max(decay, 0.01), 2),
         "warmup_steps": 100 if muon or fine_tuning else 1000 * width // 512,
         "dropout": 0.3 if train.tokens < 0.5 * parameters else 0.1,
-        "dropout_epochs": 0 if fine_tuning else 15,
+        "dropout_epochs": 0 if fine_tuning or "dropout" in given else 15,
         "valid_metric": task.schema.metrics[0],
         # Validation then takes about a fortieth of the time.
         "valid_every": max(round(40 * valid_tokens / batch_tokens), 100),
     }
+    return TrainConfig.parse(fitted | given)

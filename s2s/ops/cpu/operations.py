@@ -13,7 +13,7 @@ from s2s.ops.cpu.products import PRODUCTS, Products
 from s2s.ops.cpu.vectors import LANES
 from s2s.ops.reference import Activation, Operations
 
-# Logits are made and used up this many at a time, so that they stay in the last cache.
+# Logits are made and used up this many at a time, to stay in the last cache and bound memory.
 LOGITS_AT_ONCE = 4 << 20
 # Bias gradients are summed in a fixed number of parts, whatever the number of threads.
 SUM_PARTS = 32
