@@ -267,20 +267,20 @@ def test_an_interruption_neither_finishes_a_run_nor_changes_its_mean(digits, toy
     real, counter = Translation.loss, itertools.count(1)
 
     def interrupt(self, *arguments):
-        if self.network.training and next(counter) == 37:
+        if self.network.training and next(counter) == 97:
             signal.raise_signal(signal.SIGTERM)
         return real(self, *arguments)
 
-    unbroken = api.train(digits, settings=toy, max_steps=40, output="unbroken")
+    unbroken = api.train(digits, settings=toy, max_steps=100, output="unbroken")
     monkeypatch.setattr(Translation, "loss", interrupt)
     handler = signal.signal(signal.SIGTERM, lambda *_: None)
     try:
-        with pytest.raises(api.S2SError, match="interrupted at step 37"):
-            api.train(digits, settings=toy, max_steps=40, output="run")
+        with pytest.raises(api.S2SError, match="interrupted at step 97"):
+            api.train(digits, settings=toy, max_steps=100, output="run")
     finally:
         signal.signal(signal.SIGTERM, handler)
     assert not Path("run/manifest.json").exists()
-    run = api.train(digits, settings=toy, max_steps=40, output="run")
+    run = api.train(digits, settings=toy, max_steps=100, output="run")
     assert len({api.average(each, last=3).manifest.digest for each in (run, unbroken)}) == 1
 
 
@@ -293,6 +293,7 @@ def test_a_run_that_diverges_fails_and_saves_nothing_broken(digits, toy):
 
 def test_copies_and_damaged_checkpoints_do_not_count_and_moved_data_is_found_again(digits, toy):
     shutil.copytree(digits, "data")
+    toy = toy | {"valid_every": 1, "valid_rows": 1, "keep_best": 1, "valid_metric": "loss"}
     api.train("data", settings=toy, max_steps=10, output="run")
     shutil.copytree("run/checkpoints/step-10", "run/checkpoints/step-10-keep")
     Path("run/checkpoints/step-8/model.safetensors").unlink()

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from s2s.training.batches import Position
 from s2s.training.config import Budget, TrainConfig
 
-# Checkpoints this close to the end are the ones worth averaging.
-CLOSING_VALIDATIONS = (0.8, 0.9, 1.0)
+# Checkpoints to average. The end of the cooldown gains so much that earlier ones do harm.
+CLOSING_VALIDATIONS = (0.96, 0.98, 1.0)
 LATEST_PEAK = 0.1
 LARGEST_RESERVE = 0.05
 # With no budget, cooling down takes this many steps for each one before it.
