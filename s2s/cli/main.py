@@ -70,7 +70,7 @@ def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _exit_on_signal)
     # By default, idle OpenMP threads spin for so long that they starve the rest on a busy machine.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "30000")
     use_utf8()
     try:
         sys.exit(s2s.main(arguments, prog_name="s2s", standalone_mode=False) or 0)

@@ -88,7 +88,10 @@ def _attend_share(
 ) -> None:
     size = queries.shape[1] // heads
     scale = 1 / np.sqrt(size)
-    for sequence in range(thread, len(query_offsets) - 1, len(scratch)):
+    for sequence in range(len(query_offsets) - 1):
+        # A thread takes the rows that it has just computed in a product.
+        if query_offsets[sequence] * len(scratch) // len(queries) != thread:
+            continue
         query_rows = slice(query_offsets[sequence], query_offsets[sequence + 1])
         memory_rows = slice(memory_offsets[sequence], memory_offsets[sequence + 1])
         for head in range(heads):

@@ -26,14 +26,15 @@ from s2s.ops.cpu.vectors import (
     to_floats,
 )
 
-INT16 = Rounding(per_word=2, peak=32767, run=BLOCK, length=32767)
+INT16 = Rounding(peak=None, run=BLOCK, length=32767)
 # Runs of 32 bytes are summed in int16, so the lengths, with rounding, multiply to under 2**15. The
 # instruction wants one side unsigned, and saturates unless 255 * 2 * the other's peak fits too.
-INT8_LEFT = Rounding(per_word=4, peak=127, run=32, length=253, zero=128)
-INT8_RIGHT = Rounding(per_word=4, peak=63, run=32, length=125)
+INT8_LEFT = Rounding(peak=127, run=32, length=253, zero=128)
+INT8_RIGHT = Rounding(peak=63, run=32, length=125)
 
 TILE = 6  # Rows that are computed together. With 16 columns, their sums fill 12 of 16 registers.
 STRIPE = 256  # Columns that are computed together: a block of them is half of a 512 kB L2 cache.
+MIN_TILES = 16  # Enough for a thread to repay its reading of every column.
 
 
 @dataclass
@@ -116,21 +117,30 @@ def _multiply_share(
     left: Array, left_scales: Array, step: int, right: Array, right_scales: Array, starts: Array,
     out: Array, add: bool, thread: int, threads: int,
 ) -> None:  # fmt: skip
-    """One thread's part: a run of the (stripe of columns, tile of rows) pairs."""
-    tiles, stripes = (len(out) + TILE - 1) // TILE, (out.shape[1] + STRIPE - 1) // STRIPE
-    tasks, last, words = stripes * tiles, len(out) - 1, BLOCK // (2 if starts is None else 4)
+    """One thread's part: a run of rows, which are then in its cache for the next operation.
+
+    With too few rows for that, it is a run of columns.
+    """
+    tiles, last = (len(out) + TILE - 1) // TILE, len(out) - 1
+    first_tile, last_tile, first_panel, panels = 0, tiles, 0, len(right)
+    if tiles >= MIN_TILES * threads:
+        first_tile, last_tile = tiles * thread // threads, tiles * (thread + 1) // threads
+    else:
+        first_panel = panels * thread // threads
+        panels = panels * (thread + 1) // threads - first_panel
+    stripes, tiles = (panels * LANES + STRIPE - 1) // STRIPE, last_tile - first_tile
+    words = BLOCK // (2 if starts is None else 4)
     for block in range(len(right_scales)):
         start, stop = block * words, min((block + 1) * words, right.shape[1] // LANES)
-        for task in range(tasks * thread // threads, tasks * (thread + 1) // threads):
-            stripe, row = task // tiles, task % tiles * TILE
+        for task in range(stripes * tiles):
+            stripe, row = task // tiles, (first_tile + task % tiles) * TILE
             places = (
                 _place(step, row, last), _place(step, row + 1, last), _place(step, row + 2, last),
                 _place(step, row + 3, last), _place(step, row + 4, last),
                 _place(step, row + 5, last),
             )  # fmt: skip
-            for panel in range(
-                len(right) * stripe // stripes, len(right) * (stripe + 1) // stripes
-            ):
+            for place in range(panels * stripe // stripes, panels * (stripe + 1) // stripes):
+                panel = first_panel + place
                 if starts is None:
                     sums = _int16_tile(left, places, step, right, panel, start, stop)
                 else:

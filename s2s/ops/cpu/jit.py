@@ -76,6 +76,8 @@ def _compile(function: Callable[..., None], arguments: list[Any]) -> Callable[..
     finally:
         numba.config.CACHE_DIR = users_folder
         torch.set_num_threads(threads)  # Numba resets OpenMP's count when it starts its threads.
+    if not _compile_seconds and threads > 1 and numba.threading_layer() == "workqueue":
+        log.warning("Numba finds no OpenMP, which costs speed; on Debian, install libgomp1")
     _compile_seconds += time.perf_counter() - started
     return compiled
 

@@ -36,9 +36,8 @@ SMALLEST_SQUARED_SCALE = 1e-37
 class Rounding(NamedTuple):
     """A block's scale is the finest that keeps within both bounds."""
 
-    per_word: int
-    peak: int
-    """The bound on each value."""
+    peak: int | None
+    """The bound on each value, for bytes. An int16 needs none but `length`."""
     run: int
     length: int
     """The bound on the Euclidean length of each `run` of values. By Cauchy-Schwarz, it bounds
@@ -46,9 +45,10 @@ class Rounding(NamedTuple):
     zero: int = 0
     """What is added to each value."""
 
-    def arguments(self) -> tuple[int, int, np.float32, np.float32, np.float32]:
-        bounds = np.float32(self.peak**-2), np.float32(self.length**-2)
-        return self.per_word, self.run, *bounds, np.float32(ROUNDER + self.zero)
+    def arguments(self) -> tuple[np.float32 | None, tuple[int, np.float32, np.float32]]:
+        """For a kernel, which is compiled apart for bytes and for int16 by the first one's type."""
+        by_peak = np.float32(self.peak**-2) if self.peak else None
+        return by_peak, (self.run, np.float32(self.length**-2), np.float32(ROUNDER + self.zero))
 
 
 class Layout(NamedTuple):
@@ -60,7 +60,7 @@ class Layout(NamedTuple):
 def rows(matrix: np.ndarray, rounding: Rounding) -> Layout:
     """words[i, k] is word k of row i."""
     layout = _empty(matrix, rounding, together=1)
-    _round_rows(matrix, *layout, rounding.arguments())
+    _round_rows(matrix, *layout, *rounding.arguments())
     return layout
 
 
@@ -77,13 +77,13 @@ def column_panels(matrix: np.ndarray, rounding: Rounding) -> Layout:
     # Long rows read fastest, so there are only as many stripes as keep the threads level.
     threads = torch.get_num_threads()
     stripes = threads // math.gcd(threads, len(layout.scales))
-    _round_columns(matrix, *layout, np.zeros_like(layout.scales), stripes, rounding.arguments())
+    _round_columns(matrix, *layout, np.zeros_like(layout.scales), stripes, *rounding.arguments())
     return layout
 
 
 def _empty(matrix: np.ndarray, rounding: Rounding, together: int) -> Layout:
     count, depth = matrix.shape
-    words = math.ceil(depth / (rounding.per_word * LANES)) * LANES
+    words = math.ceil(depth / ((4 if rounding.peak else 2) * LANES)) * LANES
     # torch aligns to cache lines, and NumPy does not.
     aligned = torch.empty(math.ceil(count / together), words * together, dtype=torch.int32)
     scales = np.zeros((math.ceil(depth / BLOCK), count + -count % LANES), np.float32)
@@ -96,14 +96,29 @@ def _load_padded(matrix: Array, row: int, column: int) -> Vector:
 
 
 @inlined
+def _needed(peaks: Vector, by_peak: Array, for_length: Vector) -> Vector:
+    """The squared scale that keeps within both bounds."""
+    if by_peak is None:
+        return for_length
+    return maximum(peaks * by_peak, for_length)
+
+
+@inlined
 def _pack(
-    matrix: Array, row: int, column: int, down: int, across: int, factor: Vector, rounding: Array
+    matrix: Array,
+    row: int,
+    column: int,
+    down: int,
+    across: int,
+    factor: Vector,
+    by_peak: Array,
+    rounding: Array,
 ) -> Vector:
     """Words of the values at (row, column) and at each step of (down, across) from there."""
-    per_word, _, _, _, rounder = rounding
+    rounder = rounding[2]
     a = bits_of(_load_padded(matrix, row, column) * factor + rounder)
     b = bits_of(_load_padded(matrix, row + down, column + across) * factor + rounder)
-    if per_word == 2:
+    if by_peak is None:
         return (a & 0xFFFF) | (b << 16)
     c = bits_of(_load_padded(matrix, row + 2 * down, column + 2 * across) * factor + rounder)
     d = bits_of(_load_padded(matrix, row + 3 * down, column + 3 * across) * factor + rounder)
@@ -111,14 +126,19 @@ def _pack(
 
 
 @kernel
-def _round_rows(matrix: Array, words: Array, scales: Array, rounding: Array) -> None:
+def _round_rows(
+    matrix: Array, words: Array, scales: Array, by_peak: Array, rounding: Array
+) -> None:
     for row in prange(len(matrix)):
-        _round_row(matrix, int64(row), words, scales, rounding)
+        _round_row(matrix, int64(row), words, scales, by_peak, rounding)
 
 
 @inlined
-def _round_row(matrix: Array, row: int, words: Array, scales: Array, rounding: Array) -> None:
-    per_word, run, by_peak, by_length, _ = rounding
+def _round_row(
+    matrix: Array, row: int, words: Array, scales: Array, by_peak: Array, rounding: Array
+) -> None:
+    run, by_length, _ = rounding
+    per_word = 2 if by_peak is None else 4
     word = 0
     for block in range(len(scales)):
         k, stop = block * BLOCK, min(block * BLOCK + BLOCK, matrix.shape[1])
@@ -132,12 +152,17 @@ def _round_row(matrix: Array, row: int, words: Array, scales: Array, rounding: A
             lengths = maximum(lengths, total(squares))
             overall += squares
             k += run
-        needed = largest(maximum(peaks * by_peak, lengths * by_length))
+        needed = largest(_needed(peaks, by_peak, lengths * by_length))
         # Unlike a maximum, a sum passes on every NaN.
         scales[block, row] = np.sqrt(needed + total(overall * 0 + SMALLEST_SQUARED_SCALE))
         factor = floats(np.float32(1) / scales[block, row])
         while word * per_word < stop:
-            store(words, row, word, _pack(matrix, row, word * per_word, 0, LANES, factor, rounding))
+            store(
+                words,
+                row,
+                word,
+                _pack(matrix, row, word * per_word, 0, LANES, factor, by_peak, rounding),
+            )
             word += LANES
 
 
@@ -157,21 +182,30 @@ def _interleave_panel(words: Array, panel: int, panels: Array) -> None:
 
 @kernel
 def _round_columns(
-    matrix: Array, panels: Array, scales: Array, scratch: Array, stripes: int, rounding: Array
+    matrix: Array,
+    panels: Array,
+    scales: Array,
+    scratch: Array,
+    stripes: int,
+    by_peak: Array,
+    rounding: Array,
 ) -> None:
     for task in prange(len(scales) * stripes):
         block, stripe = divmod(int64(task), stripes)
         first, last = len(panels) * stripe // stripes, len(panels) * (stripe + 1) // stripes
-        _round_stripe(matrix, block, first * LANES, last * LANES, panels, scales, scratch, rounding)
+        _round_stripe(
+            matrix, block, first * LANES, last * LANES, panels, scales, scratch, by_peak, rounding
+        )
 
 
 @routine
 def _round_stripe(
     matrix: Array, block: int, first: int, last: int,
-    panels: Array, scales: Array, scratch: Array, rounding: Array,
+    panels: Array, scales: Array, scratch: Array, by_peak: Array, rounding: Array,
 ) -> None:  # fmt: skip
     """Both passes go along the rows: down a column, every load would miss the cache."""
-    per_word, run, by_peak, by_length, _ = rounding
+    run, by_length, _ = rounding
+    per_word = 2 if by_peak is None else 4
     start, stop = block * BLOCK, min(block * BLOCK + BLOCK, len(matrix))
     for row in range(start, stop, 8):
         carried = floats(1 if row % run else 0)  # Multiplying by 0 keeps a NaN for the next run.
@@ -182,7 +216,7 @@ def _round_stripe(
                 peaks = maximum(peaks, values * values)
                 squares += values * values
             store(scratch, block, j, squares)
-            needed = maximum(peaks * by_peak, squares * by_length)
+            needed = _needed(peaks, by_peak, squares * by_length)
             store(scales, block, j, maximum(load_whole(scales, block, j), needed))
     for j in range(first, last):
         scales[block, j] = np.sqrt(scales[block, j] + np.float32(SMALLEST_SQUARED_SCALE))
@@ -193,5 +227,5 @@ def _round_stripe(
             for j in range(first, last, LANES):
                 factor = load_whole(scratch, block, j)
                 for i in range(4):
-                    words = _pack(matrix, group + lane + i, j, LANES, 0, factor, rounding)
+                    words = _pack(matrix, group + lane + i, j, LANES, 0, factor, by_peak, rounding)
                     store(panels, j >> 4, place + i * LANES, words)
