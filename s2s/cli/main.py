@@ -1,5 +1,6 @@
 """The `s2s` command: finds a subcommand, and turns whatever ends it into an exit code."""
 
+import gc
 import importlib
 import logging
 import os
@@ -71,6 +72,7 @@ def main() -> NoReturn:
         signal.signal(number, _exit_on_signal)
     # By default, idle OpenMP threads spin for so long that they starve the rest on a busy machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "30000")
+    gc.set_threshold(50_000)  # Importing torch makes many objects, and next to no garbage.
     use_utf8()
     try:
         sys.exit(s2s.main(arguments, prog_name="s2s", standalone_mode=False) or 0)

@@ -43,6 +43,8 @@ def with_defaults(
     muon = chosen.optimizer == "muon"
     # 2,048 for half a million tokens, and 16,384 for a hundred million.
     batch_tokens = 2 ** min(max(round(11 + 0.4 * math.log2(train.tokens / 5e5)), 9), 15)
+    if muon:  # Its cost for each token grows with the width, and falls with the batch.
+        batch_tokens = max(batch_tokens, 8 * width if width > 256 else 0)
     batch_tokens = given.get("batch_tokens", batch_tokens)
     rate = (5e-3 if muon else 2e-3) * min(256 / width, 1.5)
     # Weights are a moving average of updates. Decay sets its span, here to about three epochs.
