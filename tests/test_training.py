@@ -10,6 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from s2s import ops
 from s2s.ops import Hardware
 from s2s.store.shards import read_table
 from s2s.tasks.translate import Translation
@@ -121,7 +122,7 @@ def test_the_engine_takes_the_steps_of_a_plain_adamw_loop(task, digits, clip_nor
     assert (moved - weights_of(plain)).norm() < 1e-3 * (moved - start).norm()
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("auto", 0.2)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.2), ("auto", 0.2)])
 def test_a_muon_update_is_the_same_in_one_pass_or_many(task, digits, precision, tolerance):
     config, start = TrainConfig(batch_tokens=200), weights_of(task)
     whole = train_steps(copy.deepcopy(task), digits, config, pass_tokens=10_000)
@@ -137,6 +138,16 @@ def test_orthogonalize_evens_out_singular_values_and_keeps_their_vectors(shape):
     assert 0.6 < result.diag().min() < result.diag().max() < 1.4
     assert (result - result.diag().diag()).abs().max() < 1e-3
     assert not orthogonalize(torch.zeros(shape)).any()
+
+
+@pytest.mark.parametrize("precision", ["bf16", "auto"])
+@pytest.mark.parametrize("rank", [1, 2, 7, 64])
+def test_orthogonalize_stays_bounded_in_reduced_precision(precision, rank):
+    torch.manual_seed(rank)
+    with ops.using(Hardware.choose("cpu", precision).operations()):
+        for noise in (0, 1e-3, 1e-2, 1e-1):
+            matrix = torch.randn(64, rank) @ torch.randn(rank, 256) + noise * torch.randn(64, 256)
+            assert 0.6 < torch.linalg.matrix_norm(orthogonalize(matrix), 2) < 1.6
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Batched beam search, which admits new inputs as others finish. A beam of 1 is greedy search.
 
-Hypotheses are ranked by `log-probability / length ** length_penalty`. An input's result never
-depends on which other inputs share its batch.
+Hypotheses are ranked by mean log-probability for each token. An input's result never depends on
+which other inputs share its batch.
 """
 
 import math
@@ -42,7 +42,6 @@ class BeamSearch:
     """Tokens that are never output."""
     batch_rows: int
     """How many hypotheses are extended at once."""
-    length_penalty: float = 1.0
 
     def run(
         self, state: DecoderState, sources: Sequence[Sequence[int]], limits: Sequence[int]
@@ -146,16 +145,16 @@ class _Beams:
 
     def _offer(self, number: int, hypothesis: Hypothesis) -> None:
         self.ended[number] += 1
-        score = hypothesis.log_prob / hypothesis.length**self.search.length_penalty
+        score = hypothesis.log_prob / hypothesis.length
         if score > self.best_scores[number]:
             self.best[number], self.best_scores[number] = hypothesis, score
 
     def _settle(self, lengths: np.ndarray) -> np.ndarray:
         """Which inputs are done. Each of them has its entry in `best`."""
         leader, best = self.scores[:, 0], self.best_scores[self.inputs]
-        limits, penalty = self.limits[self.inputs], self.search.length_penalty
-        cannot_win = leader / limits**penalty <= best
-        behind = (self.ended[self.inputs] >= self.search.beam) & (leader / lengths**penalty <= best)
+        limits = self.limits[self.inputs]
+        cannot_win = leader / limits <= best
+        behind = (self.ended[self.inputs] >= self.search.beam) & (leader / lengths <= best)
         at_limit = lengths >= limits
         for i in np.nonzero(at_limit & np.isinf(best))[0]:
             tokens = self.tokens[i, 0, 1 : lengths[i] + 1].tolist()

@@ -149,9 +149,8 @@ def _multiply_share(
                 scale = load_whole(right_scales, block, column)
                 for i in range(TILE):
                     if row + i <= last:
-                        values = to_floats(sums[i]) * (
-                            scale * load_one(left_scales, block, row + i)
-                        )
+                        both = scale * load_one(left_scales, block, row + i)
+                        values = to_floats(sums[i]) * both
                         if add or block:
                             values += load(out, row + i, column)
                         store(out, row + i, column, values)
