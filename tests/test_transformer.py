@@ -73,7 +73,7 @@ def test_a_packed_batch_gives_the_loss_of_torchs_transformer_row_by_row(model, o
     assert loss_of(model, SOURCES, TARGETS).item() == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 5e-2)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 2e-2)])
 def test_tuned_gradients_are_the_references(model, precision, tolerance):
     # Among so few tokens, one ReLU that rounding tips over would outweigh every other error.
     for layer in [*model.encoder.layers, *model.decoder.layers]:
