@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from s2s.models.seq2seq import Prediction
 from s2s.search import beam as beam_module
 from s2s.search.beam import BeamSearch
 
@@ -27,11 +28,11 @@ class Decoder:
             (part.tolist(), []) for part in sources.values.split(sources.lengths.tolist())
         ]
 
-    def step(self, tokens, k, banned):
+    def step(self, tokens):
         self.rows = [(s, [*p, t]) for (s, p), t in zip(self.rows, tokens.tolist(), strict=True)]
         self.most_rows = max(self.most_rows, len(self.rows))
         table = np.stack([log_probs(source, prefix, self.end_bias) for source, prefix in self.rows])
-        return torch.tensor(table).index_fill(1, banned, -np.inf).topk(min(k, SIZE))
+        return Prediction(torch.tensor(table).float(), torch.eye(SIZE))
 
     def select(self, rows):
         self.rows = [self.rows[row] for row in rows]

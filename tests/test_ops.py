@@ -182,20 +182,20 @@ def test_output_loss(precision, smoothing, monkeypatch):
     targets = torch.randint(203, (601,))
     tuned = CpuOperations(precision)
     assert_same_with_gradients(
-        lambda ops: ops.output_loss(x, weight, targets, smoothing)[0],
+        lambda ops: ops.output_loss(x, weight, None, targets, smoothing)[0],
         tuned,
         [x, weight],
         2 * TOLERANCE[precision],
     )
     for loss, amount in zip(
-        tuned.output_loss(x, weight, targets, smoothing), (smoothing, 0), strict=True
+        tuned.output_loss(x, weight, None, targets, smoothing), (smoothing, 0), strict=True
     ):
         expected = nn.functional.cross_entropy(x @ weight.T, targets, label_smoothing=amount)
         assert error(loss / 601, expected) < TOLERANCE[precision]
 
 
 def test_output_top():
-    arguments = (torch.randn(9, 24), torch.randn(203, 24), 5, torch.arange(0, 203, 3))
+    arguments = (torch.randn(9, 24), torch.randn(203, 24), None, 5, torch.arange(0, 203, 3))
     values, ids = CpuOperations("fp32").output_top(*arguments)
     expected_values, expected_ids = REFERENCE.output_top(*arguments)
     assert torch.equal(ids, expected_ids)

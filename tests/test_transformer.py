@@ -7,6 +7,7 @@ from torch import nn
 from s2s import ops
 from s2s.models.cache import KeyValueCache
 from s2s.models.transformer import Transformer, TransformerConfig
+from s2s.models.transformer.positions import sinusoids
 from s2s.ops import Operations, Packed
 from s2s.ops.cpu.operations import CpuOperations
 
@@ -63,7 +64,8 @@ def test_a_packed_batch_gives_the_loss_of_torchs_transformer_row_by_row(model, o
     twin, expected = torch_twin(model), 0
     for source, target in zip(SOURCES, TARGETS, strict=True):
         inputs = [
-            model.embed(torch.tensor(t), torch.arange(len(t))) for t in (source, [2, *target[:-1]])
+            model.embedding(torch.tensor(t)) * 24**0.5 + sinusoids(torch.arange(len(t)), 24)
+            for t in (source, [2, *target[:-1]])
         ]
         states = twin(*inputs, tgt_mask=twin.generate_square_subsequent_mask(len(target)))
         logits = states @ model.embedding.weight.T
@@ -96,7 +98,7 @@ def test_cached_steps_follow_the_training_pass_through_admissions_and_selections
             state.admit(Packed.of(SOURCES))
             rows += [(source, [], 0.0) for source in SOURCES]
         last = torch.tensor([[2, *tokens][-1] for _, tokens, _ in rows])
-        scores, best = state.step(last, 11, NO_TOKENS)
+        scores, best = state.step(last).top(11, NO_TOKENS)
         kept = torch.randint(len(rows), (5,), generator=draw)
         state.select(kept)
         rows = [

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from s2s import ops
+
 
 class KeyValueCache:
     """Each row lists the slots of its tokens, so selecting rows copies only those lists.
@@ -15,27 +17,36 @@ class KeyValueCache:
         self.memory = torch.empty(layers, 0, 2 * width, device=device)
         self.slots = torch.empty(0, 0, dtype=torch.int64, device=device)
         self.lengths = torch.empty(0, dtype=torch.int64, device=device)
-        self._free = self.lengths
+        self._free = self._newest = self.lengths
 
-    def add_rows(self, lengths: Tensor) -> Tensor:
-        """Add rows of these lengths. Returns their tokens' slots, end to end, to be filled."""
-        taken = self._take(int(lengths.sum()))
+    def add_rows(self, lengths: Tensor) -> None:
+        """Add rows of these lengths, whose tokens are then to be written, end to end."""
+        lengths = lengths.to(self.lengths.device)
+        self._newest = self._take(int(lengths.sum()))
         self._widen(int(lengths.max()))
         added = self.slots.new_zeros(len(lengths), self.slots.shape[1])
-        added[self._in_use(lengths)] = taken
+        added[self._in_use(lengths)] = self._newest
         self.slots = torch.cat([self.slots, added])
         self.lengths = torch.cat([self.lengths, lengths])
-        return taken
 
-    def extend(self) -> Tensor:
-        """Make every row one token longer. Returns the new slots, to be filled."""
-        taken = self._take(len(self.lengths))
+    def extend(self) -> None:
+        """Give every row one more token, which is then to be written."""
+        self._newest = self._take(len(self.lengths))
         self._widen(int(self.lengths.max()) + 1)
-        self.slots.scatter_(1, self.lengths[:, None], taken[:, None])
+        self.slots.scatter_(1, self.lengths[:, None], self._newest[:, None])
         self.lengths = self.lengths + 1
-        return taken
+
+    def write(self, layer: int, memory: Tensor) -> None:
+        """Store the newest tokens' keys and values, [tokens, 2 * width]."""
+        self.memory[layer].index_copy_(0, self._newest, memory)
+
+    def attend(self, layer: int, queries: Tensor, heads: int, bias: Tensor | None = None) -> Tensor:
+        """Attention of one query for each row to that row's tokens."""
+        memory = self.memory[layer]
+        return ops.active().attend_cached(queries, memory, self.slots, self.lengths, heads, bias)
 
     def select(self, rows: Tensor) -> None:
+        rows = rows.to(self.lengths.device)
         self.lengths = self.lengths[rows]
         self.slots = self.slots[rows, : int(self.lengths.max()) if len(rows) else 0]
 

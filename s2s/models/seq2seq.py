@@ -2,25 +2,63 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Protocol
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, Self
 
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
+from s2s import ops
 from s2s.ops import Packed
 from s2s.store.settings import Settings
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Each row's distribution over the next token: the softmax of `features @ weight.T + bias`.
+
+    It is worked out only when asked for, as `top` is much cheaper than `log_probs`.
+    """
+
+    features: Tensor
+    weight: Tensor
+    bias: Tensor | None = None
+
+    def top(self, k: int, banned: Tensor) -> tuple[Tensor, Tensor]:
+        """[rows, k at most]: the best log-probabilities and their tokens, outside `banned`."""
+        k, banned = min(k, len(self.weight)), banned.to(self.features.device)
+        return ops.active().output_top(self.features, self.weight, self.bias, k, banned)
+
+    def logits(self) -> Tensor:
+        """[rows, vocabulary], outside autograd."""
+        return ops.active().output_logits(self.features, self.weight, self.bias)
+
+    def log_probs(self) -> Tensor:
+        return self.logits().log_softmax(-1)
+
+    def loss(self, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+        """Summed over the rows: smoothed, and plain."""
+        return ops.active().output_loss(self.features, self.weight, self.bias, targets, smoothing)
 
 
 class DecoderState(Protocol):
     """A decoder's memory of some rows, each one a partial output. It starts with none."""
 
     def admit(self, sources: Packed) -> None:
-        """Add a row at the end for each source."""
+        """Add a row at the end for each source. The next call is `step`."""
 
-    def step(self, tokens: Tensor, k: int, banned: Tensor) -> tuple[Tensor, Tensor]:
-        """Extend each row by its token. Returns its k best next log-probabilities and tokens."""
+    def step(self, tokens: Tensor) -> Prediction:
+        """Extend each row by its token, which for a new row is the start token."""
 
     def select(self, rows: Tensor) -> None:
         """Keep these rows, in this order. A row may be named several times."""
+
+
+class _WithoutInitialValues(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__module__", None) == nn.init.__name__:
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})
 
 
 class Seq2Seq(nn.Module, ABC):
@@ -33,11 +71,34 @@ class Seq2Seq(nn.Module, ABC):
         self.dropout = 0.0
         """The rate in training mode. The training loop sets it."""
 
-    @abstractmethod
+    @classmethod
+    def with_weights(cls, config: Any, vocab_size: int, weights: Mapping[str, Tensor]) -> Self:
+        # Not on the meta device, whose first use imports torch's compiler and takes seconds.
+        with _WithoutInitialValues():
+            network = cls(config, vocab_size)
+        network.load_state_dict(weights, assign=True)
+        return network.eval()
+
     def forward(
         self, sources: Packed, previous: Packed, targets: Tensor, smoothing: float
     ) -> tuple[Tensor, Tensor]:
         """The summed loss of each target given the tokens before it: smoothed, and plain."""
+        return self.predict(sources, previous).loss(targets, smoothing)
+
+    @abstractmethod
+    def predict(self, sources: Packed, previous: Packed) -> Prediction:
+        """What follows each token of `previous`, whose sequences begin with the start token."""
+
+    @abstractmethod
+    def align(self, sources: Packed, outputs: Packed) -> list[Tensor]:
+        """For each pair, [output tokens after the start token, source tokens] attention weights."""
 
     @abstractmethod
     def start(self) -> DecoderState: ...
+
+    def longest_output(self, source_length: int) -> int | None:
+        """The most tokens that can be written for such a source, if the model has a limit.
+
+        It is 0 or less if the source itself is too long.
+        """
+        return None

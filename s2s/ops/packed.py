@@ -38,5 +38,25 @@ class Packed:
         """Each sequence with `first` put in front and its last value dropped."""
         return Packed(self.values.roll(1).masked_fill(self.positions() == 0, first), self.offsets)
 
+    def without_first(self) -> "Packed":
+        return self._without(self.offsets[:-1])
+
+    def without_last(self) -> "Packed":
+        return self._without(self.offsets[1:] - 1)
+
+    def followed_by(self, others: "Packed") -> "Packed":
+        """Each sequence with the matching one of `others` after it."""
+        pairs = zip(self.split(self.values), others.split(others.values), strict=True)
+        return Packed(torch.cat(list(chain.from_iterable(pairs))), self.offsets + others.offsets)
+
+    def split(self, rows: Tensor) -> tuple[Tensor, ...]:
+        """Each sequence's part of `rows`, which has a row for each value."""
+        return rows.split(self.lengths.tolist())
+
+    def _without(self, places: Tensor) -> "Packed":
+        kept = torch.ones(len(self.values), dtype=torch.bool).index_fill(0, places, False)
+        offsets = self.offsets - torch.arange(len(self.offsets))
+        return Packed(self.values[kept.to(self.values.device)], offsets)
+
     def to(self, device: torch.device) -> "Packed":
         return Packed(self.values.to(device), self.offsets)

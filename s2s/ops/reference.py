@@ -1,13 +1,22 @@
 """The operations in plain torch. They define the results, and run wherever torch does."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-Activation = Literal["relu"]
+Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
+ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
+    None: lambda x: x,
+    "relu": F.relu,
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "silu": F.silu,
+}
 
 
 class Operations:
@@ -38,15 +47,16 @@ class Operations:
         *,
         norm: nn.Module | None = None,
         activation: Activation | None = None,
+        gated: bool = False,
         dropout: float = 0.0,
         residual: Tensor | None = None,
     ) -> Tensor:
-        """`residual + dropout(activation(linear(norm(x))))` for x: [tokens, inputs]."""
-        y = self._linear(norm(x) if norm else x, linear.weight)
-        if linear.bias is not None:
-            y = y + linear.bias
-        y = self.dropout(y.relu() if activation else y, dropout)
-        return y if residual is None else y + residual
+        """`residual + dropout(activation(linear(norm(x))))` for x: [tokens, inputs].
+
+        If `gated`, the first half of the outputs is activated, and multiplies the second half.
+        """
+        y = self._linear(norm(x) if norm else x, linear.weight, linear.bias)
+        return self._finish(y, activation, gated, dropout, residual)
 
     def attend(
         self,
@@ -56,52 +66,97 @@ class Operations:
         memory_offsets: Tensor,
         heads: int,
         causal: bool = False,
+        bias: Tensor | None = None,
     ) -> Tensor:
         """Scaled dot-product attention of each packed sequence of queries to its own memory.
 
         queries: [tokens, width]. memory: [memory tokens, 2 * width], keys and then values.
+        bias: [heads, 2 * reach + 1], added to the score of a key from `reach` places before its
+        query to `reach` places after. Keys further away count as that far.
         """
         query_rows, is_query = _padded_rows(query_offsets, queries.device)
         memory_rows, is_memory = _padded_rows(memory_offsets, queries.device)
         visible = is_memory[:, None, :].expand(-1, query_rows.shape[1], -1)
-        visible = visible.tril() if causal else visible
-        return self._attention(queries[query_rows], memory[memory_rows], visible, heads)[is_query]
+        places = torch.arange(query_rows.shape[1], device=queries.device)[None]
+        mask = _mask(visible.tril() if causal else visible, places, bias)
+        return self._attention(queries[query_rows], memory[memory_rows], mask, heads)[is_query]
 
     def attend_cached(
-        self, queries: Tensor, memory: Tensor, slots: Tensor, lengths: Tensor, heads: int
+        self,
+        queries: Tensor,
+        memory: Tensor,
+        slots: Tensor,
+        lengths: Tensor,
+        heads: int,
+        bias: Tensor | None = None,
     ) -> Tensor:
-        """Attention of each query i, outside autograd, to `memory[slots[i, : lengths[i]]]`."""
+        """Attention of each query i, outside autograd, to `memory[slots[i, : lengths[i]]]`.
+
+        For `bias`, a query is at the last of those places.
+        """
         visible = torch.arange(slots.shape[1], device=slots.device) < lengths[:, None]
         rows = torch.where(visible, slots, slots[:, :1])
-        return self._attention(queries[:, None], memory[rows], visible[:, None], heads)[:, 0]
+        mask = _mask(visible[:, None], lengths[:, None] - 1, bias)
+        return self._attention(queries[:, None], memory[rows], mask, heads)[:, 0]
 
     def output_loss(
-        self, x: Tensor, weight: Tensor, targets: Tensor, smoothing: float
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float
     ) -> tuple[Tensor, Tensor]:
-        """Cross-entropy of `x @ weight.T`, summed: smoothed, and plain with no gradient."""
-        log_probs = self._linear(x, weight).log_softmax(-1)
+        """Cross-entropy of `x @ weight.T + bias`, summed: smoothed, and plain with no gradient."""
+        log_probs = self._linear(x, weight, bias).log_softmax(-1)
         plain = F.nll_loss(log_probs, targets, reduction="sum")
         return (1 - smoothing) * plain - smoothing * log_probs.mean(-1).sum(), plain.detach()
 
+    def output_logits(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """`x @ weight.T + bias`, outside autograd."""
+        return self._linear(x, weight, bias).detach()
+
     def output_top(
-        self, x: Tensor, weight: Tensor, k: int, banned: Tensor
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, k: int, banned: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The k best log-probabilities of `x @ weight.T` and their ids, outside `banned`."""
-        log_probs = self._linear(x, weight).log_softmax(-1)
+        """The k best log-probabilities of those logits and their ids, outside `banned`."""
+        log_probs = self.output_logits(x, weight, bias).log_softmax(-1)
         best = log_probs.index_fill(1, banned, -math.inf).topk(k)
         return best.values, best.indices
 
-    def _linear(self, x: Tensor, weight: Tensor) -> Tensor:
-        return F.linear(x.to(self.dtype), weight.to(self.dtype)).float()
+    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        y = F.linear(x.to(self.dtype), weight.to(self.dtype)).float()
+        return y if bias is None else y + bias
 
-    def _attention(self, queries: Tensor, memory: Tensor, visible: Tensor, heads: int) -> Tensor:
-        """[batch, queries, width] from padded inputs; visible: [batch, queries, keys]."""
+    def _finish(
+        self,
+        y: Tensor,
+        activation: Activation | None,
+        gated: bool,
+        dropout: float,
+        residual: Tensor | None,
+    ) -> Tensor:
+        if gated:
+            gate, y = y.chunk(2, dim=1)
+            y = ACTIVATIONS[activation](gate) * y
+        else:
+            y = ACTIVATIONS[activation](y)
+        y = self.dropout(y, dropout)
+        return y if residual is None else y + residual
+
+    def _attention(self, queries: Tensor, memory: Tensor, mask: Tensor, heads: int) -> Tensor:
+        """[batch, queries, width] from padded inputs."""
         q, k, v = (
             part.to(self.dtype).unflatten(-1, (heads, -1)).transpose(1, 2)
             for part in (queries, *memory.chunk(2, dim=-1))
         )
-        attended = F.scaled_dot_product_attention(q, k, v, visible[:, None])
-        return attended.transpose(1, 2).flatten(2).float()
+        mask = mask.to(self.dtype) if mask.is_floating_point() else mask
+        return F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2).float()
+
+
+def _mask(visible: Tensor, places: Tensor, bias: Tensor | None) -> Tensor:
+    """[batch, heads or 1, queries, keys], from [batch, queries, keys] and the queries' places."""
+    if bias is None:
+        return visible[:, None]
+    reach = bias.shape[1] // 2
+    distances = torch.arange(visible.shape[2], device=visible.device) - places[..., None]
+    added = bias[:, distances.clamp(-reach, reach) + reach].transpose(0, 1)
+    return torch.where(visible[:, None], added, -math.inf)
 
 
 def _padded_rows(offsets: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:

@@ -125,7 +125,7 @@ class _Beams:
         alive, each = np.isfinite(self.scores), np.arange(count)[:, None]
         lengths = self.lengths[self.inputs]
         last = self.tokens[each, np.arange(beam), lengths[:, None]][alive]
-        top_scores, top_tokens = state.step(torch.from_numpy(last).long(), k, self.banned)
+        top_scores, top_tokens = state.step(torch.from_numpy(last).long()).top(k, self.banned)
         if not top_scores[:, 0].isfinite().all():
             raise S2SError("the model's output is not finite: its weights are damaged")
         scores, tokens = (

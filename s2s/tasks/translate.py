@@ -69,15 +69,10 @@ class Translation:
             raise unknown_name("model family", family, FAMILIES)
         if config["tokenizer"] != tokenizer.digest:
             raise S2SError(f"{model.path}: its tokenizer is not the one that it was trained with")
-        # Not on the meta device, whose first use imports torch's compiler and takes seconds.
-        network = FAMILIES[family](
-            FAMILIES[family].Config.parse(config["model"]), tokenizer.vocab_size
-        )
         weights = {k: torch.from_numpy(v) for k, v in read_tensors(model.path / WEIGHTS)[0].items()}
-        network.load_state_dict(weights, assign=True)
-        return cls(
-            family, network.eval(), tokenizer, Lengths.parse(config["lengths"]), config["pairs"]
-        )
+        shape = FAMILIES[family].Config.parse(config["model"])
+        network = FAMILIES[family].with_weights(shape, tokenizer.vocab_size, weights)
+        return cls(family, network, tokenizer, Lengths.parse(config["lengths"]), config["pairs"])
 
     def save(self, folder: Path) -> None:
         weights = {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}

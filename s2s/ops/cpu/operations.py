@@ -50,13 +50,14 @@ class CpuOperations(Operations):
         *,
         norm: nn.Module | None = None,
         activation: Activation | None = None,
+        gated: bool = False,
         dropout: float = 0.0,
         residual: Tensor | None = None,
     ) -> Tensor:
-        if activation and residual is not None:  # The backward pass needs ReLU's own output.
-            return residual + self.project(
-                x, linear, norm=norm, activation=activation, dropout=dropout
-            )
+        # The backward pass knows only ReLU, and needs that function's own output.
+        if gated or (activation and (activation != "relu" or residual is not None)):
+            y = self.project(x, linear, norm=norm)
+            return self._finish(y, activation, gated, dropout, residual)
         return _Project.apply(
             norm(x) if norm else x, linear.weight, linear.bias, residual,
             self._products, self._operand(linear.weight), bool(activation), float(dropout),
@@ -71,35 +72,52 @@ class CpuOperations(Operations):
         memory_offsets: Tensor,
         heads: int,
         causal: bool = False,
+        bias: Tensor | None = None,
     ) -> Tensor:
-        return _Attend.apply(queries, memory, query_offsets, memory_offsets, heads, causal)
+        layout = query_offsets, memory_offsets, heads, causal
+        if bias is not None:
+            return super().attend(queries, memory, *layout, bias)
+        return _Attend.apply(queries, memory, *layout)
 
     def attend_cached(
-        self, queries: Tensor, memory: Tensor, slots: Tensor, lengths: Tensor, heads: int
+        self,
+        queries: Tensor,
+        memory: Tensor,
+        slots: Tensor,
+        lengths: Tensor,
+        heads: int,
+        bias: Tensor | None = None,
     ) -> Tensor:
+        if bias is not None:
+            return super().attend_cached(queries, memory, slots, lengths, heads, bias)
         out = torch.empty(queries.shape)
         scratch = torch.empty(torch.get_num_threads(), heads, slots.shape[1] + LANES)
         attention.attend_cached(queries, memory, slots, lengths, out, scratch)
         return out
 
     def output_loss(
-        self, x: Tensor, weight: Tensor, targets: Tensor, smoothing: float
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float
     ) -> tuple[Tensor, Tensor]:
         if int(targets.min()) < 0 or int(targets.max()) >= len(weight):
             raise IndexError("a target is outside the vocabulary")
         return _OutputLoss.apply(
-            x, weight, targets, float(smoothing),
+            x, weight, bias, targets, float(smoothing),
             self._products, self._operand(weight), torch.is_grad_enabled(),
         )  # fmt: skip
 
+    def output_logits(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        inputs = self._products.operand(x.detach().contiguous(), varying_rows=True)
+        logits = torch.empty(len(x), len(weight))
+        self._products.multiply(inputs, self._operand(weight), logits, flip_b=True)
+        return logits if bias is None else logits.add_(bias.detach())
+
     def output_top(
-        self, x: Tensor, weight: Tensor, k: int, banned: Tensor
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, k: int, banned: Tensor
     ) -> tuple[Tensor, Tensor]:
         values, ids = torch.empty(len(x), k), torch.empty(len(x), k, dtype=torch.int64)
         scratch = torch.empty(torch.get_num_threads(), len(weight))
-        for rows, _, logits in _logits_in_parts(
-            x, self._operand(weight), len(weight), self._products
-        ):
+        parts = _logits_in_parts(x, self._operand(weight), bias, len(weight), self._products)
+        for rows, _, logits in parts:
             softmax.top_log_probs(logits, banned, values[rows], ids[rows], scratch)
         return values, ids
 
@@ -114,7 +132,7 @@ def _draw_seed(rate: float) -> int:
 
 
 def _logits_in_parts(
-    x: Tensor, weight: Any, size: int, products: Products
+    x: Tensor, weight: Any, bias: Tensor | None, size: int, products: Products
 ) -> Iterator[tuple[slice, Any, Tensor]]:
     """Yield (rows, those rows of x as an operand, their logits), reusing one buffer."""
     step = max(LOGITS_AT_ONCE // size // 64, 4) * 64
@@ -122,7 +140,8 @@ def _logits_in_parts(
     for start in range(0, len(x), step):
         rows = slice(start, start + step)
         part = products.operand(x[rows], varying_rows=True)
-        yield rows, part, products.multiply(part, weight, buffer[: len(x) - start], flip_b=True)
+        logits = products.multiply(part, weight, buffer[: len(x) - start], flip_b=True)
+        yield rows, part, logits if bias is None else logits.add_(bias.detach())
 
 
 class _Dropout(Function):
@@ -220,6 +239,7 @@ class _OutputLoss(Function):
         ctx: Any,
         x: Tensor,
         weight: Tensor,
+        bias: Tensor | None,
         targets: Tensor,
         smoothing: float,
         products: Products,
@@ -227,21 +247,25 @@ class _OutputLoss(Function):
         training: bool,
     ) -> tuple[Tensor, Tensor]:
         losses = torch.empty(len(x), 2)
-        ctx.gradients = of_x, of_weight = torch.empty(x.shape), torch.empty(weight.shape)
+        of_x, of_weight = torch.empty(x.shape), torch.empty(weight.shape)
+        of_bias = None if bias is None else torch.zeros_like(bias)
+        ctx.gradients = of_x, of_weight, of_bias
         for rows, part, logits in _logits_in_parts(
-            x.contiguous(), weight_operand, len(weight), products
+            x.contiguous(), weight_operand, bias, len(weight), products
         ):
             softmax.cross_entropy(logits, targets[rows], smoothing, losses[rows])
             if training:
                 slopes = products.operand(logits, varying_rows=True)
                 products.multiply(slopes, weight_operand, of_x[rows])
                 products.multiply(slopes, part, of_weight, flip_a=True, add=rows.start > 0)
+                if of_bias is not None:
+                    of_bias += logits.sum(0)
         smoothed, plain = losses[:, 0].sum(), losses[:, 1].sum()
         ctx.mark_non_differentiable(plain)
         return smoothed, plain
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        of_x, of_weight = ctx.gradients
+        found = ctx.gradients
         del ctx.gradients
-        return of_x.mul_(gradient), of_weight.mul_(gradient), *[None] * 5
+        return *[None if each is None else each.mul_(gradient) for each in found], *[None] * 5

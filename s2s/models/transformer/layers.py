@@ -1,0 +1,112 @@
+"""A stack of Transformer layers. Every activation is a packed [tokens, width] matrix.
+
+The layers are written once: training and decoding differ only in where attention finds its keys
+and values, which the caller says with a function.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from s2s import ops
+from s2s.models.transformer.config import TransformerConfig
+from s2s.models.transformer.positions import relative_buckets, sinusoids
+
+Attention = Callable[[int, Tensor], Tensor]
+"""(layer number, what the sublayer has projected) -> attended values. Self-attention projects
+queries, keys and values side by side, and cross-attention only queries."""
+
+
+def _norm(config: TransformerConfig) -> nn.Module:
+    return (nn.RMSNorm if config.norm == "rms" else nn.LayerNorm)(config.width, config.norm_epsilon)
+
+
+class Sublayer(nn.Module):
+    """`x + output(inner(input(x)))` and a norm, where the inner step is attention or pointwise."""
+
+    def __init__(self, config: TransformerConfig, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.config = config
+        self.norm = _norm(config)
+        self.input = nn.Linear(config.width, inputs, config.bias)
+        self.output = nn.Linear(outputs, config.width, config.bias)
+
+    def forward(
+        self, x: Tensor, attend: Callable[[Tensor], Tensor] | None, dropout: float
+    ) -> Tensor:
+        config, project = self.config, ops.active().project
+        norm = self.norm if config.norm_place == "before" else None
+        if attend:
+            inner = attend(project(x, self.input, norm=norm))
+        else:
+            activation, gated = config.activation, config.gated
+            inner = project(x, self.input, norm=norm, activation=activation, gated=gated)
+        x = project(inner, self.output, dropout=dropout, residual=x)
+        return x if norm else self.norm(x)
+
+
+class Layer(nn.Module):
+    def __init__(self, config: TransformerConfig, reads_source: bool) -> None:
+        super().__init__()
+        inner, hidden = config.attention_width, config.feed_forward
+        self.self_attention = Sublayer(config, 3 * inner, inner)
+        if reads_source:
+            self.cross_attention = Sublayer(config, inner, inner)
+            self.source = nn.Linear(config.width, 2 * inner, config.bias)
+        self.feed_forward = Sublayer(config, hidden * (1 + config.gated), hidden)
+
+
+class Stack(nn.Module):
+    """The encoder, or the decoder, which is causal."""
+
+    def __init__(self, config: TransformerConfig, causal: bool) -> None:
+        super().__init__()
+        self.config, self.causal = config, causal
+        count = config.decoder_layers if causal else config.encoder_layers
+        reads_source = causal and config.encoder_layers > 0
+        self.layers: Any = nn.ModuleList(Layer(config, reads_source) for _ in range(count))
+        self.norm = _norm(config) if config.norm_place == "before" else None
+        self.embedding_norm = _norm(config) if config.embedding_norm else None
+        if config.positions == "learned":
+            self.positions = nn.Embedding(config.max_positions, config.width)
+        elif config.positions == "relative":
+            self.positions = nn.Embedding(config.relative_buckets, config.heads)
+        if config.positions != "sinusoidal":
+            nn.init.normal_(self.positions.weight, std=0.02)
+
+    def distance_bias(self) -> Tensor | None:
+        """The `bias` of every layer's self-attention."""
+        config = self.config
+        if config.positions != "relative":
+            return None
+        buckets = relative_buckets(config.relative_buckets, config.relative_distance, self.causal)
+        return self.positions(buckets.to(self.positions.weight.device)).T.contiguous()
+
+    def forward(
+        self,
+        embedded: Tensor,
+        positions: Tensor,
+        dropout: float,
+        own: Attention,
+        source: Attention | None = None,
+    ) -> Tensor:
+        x = ops.active().dropout(self._place(embedded, positions), dropout)
+        for number, layer in enumerate(self.layers):
+            x = layer.self_attention(x, partial(own, number), dropout)
+            if source:
+                x = layer.cross_attention(x, partial(source, number), dropout)
+            x = layer.feed_forward(x, None, dropout)
+        return self.norm(x) if self.norm else x
+
+    def _place(self, x: Tensor, positions: Tensor) -> Tensor:
+        config = self.config
+        if config.scale_embedding:
+            x = x * math.sqrt(config.width)
+        if config.positions == "sinusoidal":
+            x = x + sinusoids(positions, config.width)
+        elif config.positions == "learned":
+            x = x + self.positions(positions)
+        return self.embedding_norm(x) if self.embedding_norm else x

@@ -1,0 +1,158 @@
+"""The whole Transformer: over complete sequences, and a token at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from s2s import ops
+from s2s.errors import S2SError
+from s2s.models.cache import KeyValueCache
+from s2s.models.seq2seq import Prediction, Seq2Seq
+from s2s.models.transformer.config import PRESETS, TransformerConfig
+from s2s.models.transformer.layers import Attention, Stack
+from s2s.ops import Packed
+
+
+class Transformer(Seq2Seq):
+    """With no encoder, a source is a prompt, whose last token stands in for the start token."""
+
+    Config = TransformerConfig
+    presets: ClassVar = PRESETS
+    config: TransformerConfig
+
+    def __init__(self, config: TransformerConfig, vocab_size: int) -> None:
+        super().__init__(config, vocab_size)
+        self.embedding = nn.Embedding(vocab_size, config.width)
+        self.encoder = Stack(config, causal=False) if config.encoder_layers else None
+        self.decoder = Stack(config, causal=True)
+        self.output = None if config.tied_output else nn.Embedding(vocab_size, config.width)
+        self.output_bias = nn.Parameter(torch.zeros(vocab_size)) if config.output_bias else None
+        # At the usual scale, a tied embedding starts out sure that each token repeats itself.
+        for embedding in filter(None, [self.embedding, self.output]):
+            nn.init.normal_(embedding.weight, std=0.5 * config.width**-0.5)
+
+    def predict(self, sources: Packed, previous: Packed) -> Prediction:
+        if not self.encoder:
+            whole = sources.followed_by(previous.without_first())
+            prompts = (sources.lengths - 1).repeat_interleave(whole.lengths)
+            wanted = whole.positions() >= prompts.to(whole.values.device)
+            return self.prediction(self.read(self.decoder, whole)[wanted])
+        return self.prediction(self._read_output(sources, previous, lambda *_: None))
+
+    def align(self, sources: Packed, outputs: Packed) -> list[Tensor]:
+        """Attention in a middle layer, with the token to align as the input (Chen et al. 2020)."""
+        if not self.encoder:
+            raise S2SError("a model with no encoder gives no alignments")
+        heads, found = self.config.heads, []
+
+        def watch(number: int, queries: Tensor, memory: Tensor) -> None:
+            if number == (self.config.decoder_layers - 1) // 2:
+                keys = memory.chunk(2, dim=1)[0]
+                for q, k in zip(outputs.split(queries), sources.split(keys), strict=True):
+                    q, k = (part.unflatten(1, (heads, -1)).transpose(0, 1) for part in (q[1:], k))
+                    found.append((q @ k.mT * q.shape[2] ** -0.5).softmax(-1).mean(0))
+
+        self._read_output(sources, outputs, watch)
+        return found
+
+    def start(self) -> "TransformerState":
+        return TransformerState(self)
+
+    def longest_output(self, source_length: int) -> int | None:
+        if self.config.positions != "learned":
+            return None
+        limit = self.config.max_positions
+        return limit if self.encoder and source_length <= limit else limit + 1 - source_length
+
+    def encode(self, sources: Packed) -> list[Tensor]:
+        """The sources' keys and values, side by side, for each decoder layer."""
+        assert self.encoder
+        encoded = self.read(self.encoder, sources)
+        return [ops.active().project(encoded, layer.source) for layer in self.decoder.layers]
+
+    def read(
+        self,
+        stack: Stack,
+        tokens: Packed,
+        source: Attention | None = None,
+        keep: Callable[[int, Tensor], object] | None = None,
+    ) -> Tensor:
+        """Run a stack over whole sequences. `keep` is shown each layer's keys and values."""
+        inner, heads, bias = self.config.attention_width, self.config.heads, stack.distance_bias()
+
+        def attend(number: int, projected: Tensor) -> Tensor:
+            queries, memory = projected.split([inner, 2 * inner], dim=1)
+            if keep:
+                keep(number, memory)
+            offsets = tokens.offsets, tokens.offsets
+            return ops.active().attend(queries, memory, *offsets, heads, stack.causal, bias)
+
+        dropout = self.dropout if self.training else 0.0
+        return stack(self.embedding(tokens.values), tokens.positions(), dropout, attend, source)
+
+    def prediction(self, x: Tensor) -> Prediction:
+        features = x * self.config.width**-0.5 if self.config.scale_output else x
+        return Prediction(features, (self.output or self.embedding).weight, self.output_bias)
+
+    def _read_output(
+        self, sources: Packed, previous: Packed, watch: Callable[[int, Tensor, Tensor], None]
+    ) -> Tensor:
+        memories = self.encode(sources)
+
+        def attend_source(number: int, queries: Tensor) -> Tensor:
+            watch(number, queries, memories[number])
+            offsets = previous.offsets, sources.offsets
+            return ops.active().attend(queries, memories[number], *offsets, self.config.heads)
+
+        return self.read(self.decoder, previous, attend_source)
+
+
+class TransformerState:
+    """The `DecoderState` of a Transformer: the keys and values of the sources and the outputs."""
+
+    def __init__(self, model: Transformer) -> None:
+        self._model, config = model, model.config
+        self._device = model.embedding.weight.device
+        shape = config.decoder_layers, config.attention_width, self._device
+        self._outputs = KeyValueCache(*shape)
+        self._sources = KeyValueCache(*shape) if model.encoder else None
+        self._bias = model.decoder.distance_bias()
+        self._prompt_ends: list[Tensor] = []
+
+    def admit(self, sources: Packed) -> None:
+        model, sources = self._model, sources.to(self._device)
+        if self._sources:
+            self._outputs.add_rows(torch.zeros_like(sources.lengths))
+            self._sources.add_rows(sources.lengths)
+            for number, memory in enumerate(model.encode(sources)):
+                self._sources.write(number, memory)
+            return
+        self._prompt_ends.append(sources.values[sources.offsets[1:] - 1])
+        prompts = sources.without_last()
+        self._outputs.add_rows(prompts.lengths)
+        if len(prompts.values):
+            model.read(model.decoder, prompts, keep=self._outputs.write)
+
+    def step(self, tokens: Tensor) -> Prediction:
+        model, outputs, sources = self._model, self._outputs, self._sources
+        inner, heads = model.config.attention_width, model.config.heads
+        tokens, positions = tokens.to(self._device), outputs.lengths
+        if self._prompt_ends:
+            tokens = torch.cat([tokens[: -sum(map(len, self._prompt_ends))], *self._prompt_ends])
+            self._prompt_ends = []
+        outputs.extend()
+
+        def attend_own(number: int, projected: Tensor) -> Tensor:
+            outputs.write(number, projected[:, inner:])
+            return outputs.attend(number, projected[:, :inner], heads, self._bias)
+
+        attend_source = partial(sources.attend, heads=heads) if sources else None
+        x = model.decoder(model.embedding(tokens), positions, 0.0, attend_own, attend_source)
+        return model.prediction(x)
+
+    def select(self, rows: Tensor) -> None:
+        for cache in filter(None, [self._sources, self._outputs]):
+            cache.select(rows)

@@ -1,0 +1,34 @@
+"""Two ways to tell a Transformer where its tokens are, without a vector to learn for each place."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+
+def sinusoids(positions: Tensor, width: int) -> Tensor:
+    """[positions, width]: sines, and then cosines."""
+    count = 1 << int(positions.max()).bit_length()
+    return _sinusoid_table(count, width, positions.device).index_select(0, positions)
+
+
+@functools.lru_cache(32)
+def _sinusoid_table(count: int, width: int, device: torch.device) -> Tensor:
+    rates = 10000 ** (-torch.arange(0, width, 2, dtype=torch.float64) / width)
+    angles = torch.arange(count)[:, None] * rates
+    return torch.cat([angles.sin(), angles.cos()], dim=1).float().to(device)
+
+
+def relative_buckets(buckets: int, distance: int, causal: bool) -> Tensor:
+    """The bucket of each key from `distance` places before its query to `distance` after.
+
+    Half of a direction's buckets hold one distance each, and the rest grow geometrically.
+    """
+    offsets = torch.arange(-distance, distance + 1)
+    each_way = buckets if causal else buckets // 2
+    exact = each_way // 2
+    apart = (-offsets).clamp(min=0) if causal else offsets.abs()
+    share = (apart.clamp(min=exact) / exact).log() / math.log(distance / exact)
+    far = (exact + (share * (each_way - exact)).long()).clamp(max=each_way - 1)
+    return torch.where(apart < exact, apart, far) + (0 if causal else each_way * (offsets > 0))
