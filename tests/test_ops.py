@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from s2s.ops import Operations, Packed
-from s2s.ops.cpu import operations
+from s2s.ops.cpu import backward
 from s2s.ops.cpu.operations import CpuOperations
 from s2s.ops.cpu.products import PRODUCTS
 
@@ -177,7 +177,7 @@ def test_attend_cached(heads, size):
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 def test_output_loss(precision, smoothing, monkeypatch):
-    monkeypatch.setattr(operations, "LOGITS_AT_ONCE", 1)
+    monkeypatch.setattr(backward, "LOGITS_AT_ONCE", 1)
     x, weight = torch.randn(601, 24, requires_grad=True), torch.randn(203, 24, requires_grad=True)
     targets = torch.randint(203, (601,))
     tuned = CpuOperations(precision)

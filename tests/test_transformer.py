@@ -119,4 +119,4 @@ def test_the_cache_reuses_the_slots_of_rows_that_have_left():
         cache.add_rows(torch.tensor([10, 5]))
         cache.extend()
         cache.select(torch.tensor([len(cache.lengths) - 1]))
-    assert cache.memory.shape[1] < 100
+    assert len(cache.memory[0]) < 100

@@ -1,7 +1,7 @@
 """Keys and values for decoding, which are written once and never moved."""
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from s2s import ops
@@ -10,61 +10,90 @@ from s2s import ops
 class KeyValueCache:
     """Each row lists the slots of its tokens, so selecting rows copies only those lists.
 
-    Rows that share a past share its slots. A slot is used again once no row lists it.
+    Rows that share a past share its slots. A slot is used again once no row lists it. The lists
+    are kept in NumPy, whose calls on small arrays cost a fraction of torch's.
     """
 
     def __init__(self, layers: int, width: int, device: torch.device) -> None:
-        self.memory = torch.empty(layers, 0, 2 * width, device=device)
-        self.slots = torch.empty(0, 0, dtype=torch.int64, device=device)
-        self.lengths = torch.empty(0, dtype=torch.int64, device=device)
-        self._free = self._newest = self.lengths
+        empty = torch.empty(0, 2 * width, dtype=ops.active().cache_dtype, device=device)
+        self.memory, self._device = [empty] * layers, device
+        self._slots = np.empty((0, 0), np.int32)
+        self._lengths = self._free = self._added = np.empty(0, np.int64)
+        self._on_device: tuple[Tensor, Tensor] | None = None
+
+    @property
+    def lengths(self) -> Tensor:
+        return self._lists()[1]
 
     def add_rows(self, lengths: Tensor) -> None:
-        """Add rows of these lengths, whose tokens are then to be written, end to end."""
-        lengths = lengths.to(self.lengths.device)
-        self._newest = self._take(int(lengths.sum()))
-        self._widen(int(lengths.max()))
-        added = self.slots.new_zeros(len(lengths), self.slots.shape[1])
-        added[self._in_use(lengths)] = self._newest
-        self.slots = torch.cat([self.slots, added])
-        self.lengths = torch.cat([self.lengths, lengths])
-
-    def extend(self) -> None:
-        """Give every row one more token, which is then to be written."""
-        self._newest = self._take(len(self.lengths))
-        self._widen(int(self.lengths.max()) + 1)
-        self.slots.scatter_(1, self.lengths[:, None], self._newest[:, None])
-        self.lengths = self.lengths + 1
+        """Add rows of these lengths, whose tokens are then to be written."""
+        sizes = lengths.cpu().numpy()
+        self._added = self._take(int(sizes.sum()))
+        self._widen(int(sizes.max()))
+        added = np.zeros((len(sizes), self._slots.shape[1]), np.int32)
+        added[self._in_use(sizes)] = self._added
+        self._set(np.concatenate([self._slots, added]), np.concatenate([self._lengths, sizes]))
 
     def write(self, layer: int, memory: Tensor) -> None:
-        """Store the newest tokens' keys and values, [tokens, 2 * width]."""
-        self.memory[layer].index_copy_(0, self._newest, memory)
+        """Store the keys and values of the added rows' tokens, end to end: [tokens, 2 * width]."""
+        kept = self.memory[layer]
+        kept.index_copy_(0, torch.from_numpy(self._added).to(self._device), memory.to(kept.dtype))
 
-    def attend(self, layer: int, queries: Tensor, heads: int, bias: Tensor | None = None) -> Tensor:
+    def extend(self) -> None:
+        """Give every row one more token, whose keys and values come to `attend` as `newest`."""
+        taken = self._take(len(self._lengths))
+        self._widen(int(self._lengths.max()) + 1)
+        self._slots[np.arange(len(taken)), self._lengths] = taken
+        self._set(self._slots, self._lengths + 1)
+
+    def attend(
+        self,
+        layer: int,
+        queries: Tensor,
+        heads: int,
+        bias: Tensor | None = None,
+        newest: Tensor | None = None,
+    ) -> Tensor:
         """Attention of one query for each row to that row's tokens."""
         memory = self.memory[layer]
-        return ops.active().attend_cached(queries, memory, self.slots, self.lengths, heads, bias)
+        return ops.active().attend_cached(queries, memory, *self._lists(), heads, bias, newest)
 
     def select(self, rows: Tensor) -> None:
-        rows = rows.to(self.lengths.device)
-        self.lengths = self.lengths[rows]
-        self.slots = self.slots[rows, : int(self.lengths.max()) if len(rows) else 0]
+        kept = rows.cpu().numpy()
+        lengths = self._lengths[kept]
+        self._set(self._slots[kept, : lengths.max(initial=0) + 1], lengths)
 
-    def _in_use(self, lengths: Tensor) -> Tensor:
-        return torch.arange(self.slots.shape[1], device=lengths.device) < lengths[:, None]
+    def _set(self, slots: np.ndarray, lengths: np.ndarray) -> None:
+        self._slots, self._lengths, self._on_device = slots, lengths, None
+
+    def _lists(self) -> tuple[Tensor, Tensor]:
+        if self._on_device is None:
+            slots, lengths = torch.from_numpy(self._slots), torch.from_numpy(self._lengths)
+            self._on_device = slots.to(self._device), lengths.to(self._device)
+        return self._on_device
+
+    def _in_use(self, lengths: np.ndarray) -> np.ndarray:
+        return np.arange(self._slots.shape[1]) < lengths[:, None]
 
     def _widen(self, columns: int) -> None:
-        self.slots = F.pad(self.slots, (0, max(columns - self.slots.shape[1], 0)))
+        if (missing := columns - self._slots.shape[1]) > 0:
+            self._slots = np.hstack([self._slots, np.zeros((len(self._slots), missing), np.int32)])
 
-    def _take(self, count: int) -> Tensor:
+    def _take(self, count: int) -> np.ndarray:
         if count > len(self._free):
-            used = self.slots[self._in_use(self.lengths)].unique()
+            size = len(self.memory[0])
+            is_free = np.ones(size, np.bool_)
+            is_free[self._slots[self._in_use(self._lengths)]] = False
             # Keeping a third of the slots free makes this search rare.
-            if (needed := (len(used) + count) * 3 // 2) > self.memory.shape[1]:
-                kept, (layers, size, width) = self.memory, self.memory.shape
-                self.memory = kept.new_empty(layers, max(needed, 2 * size), width)
-                self.memory[:, :size] = kept
-            is_free = used.new_ones(self.memory.shape[1], dtype=torch.bool)
-            self._free = is_free.index_fill(0, used, False).nonzero()[:, 0]
+            if (needed := (size - int(is_free.sum()) + count) * 3 // 2) > size:
+                self._grow(max(needed, 2 * size, 64))
+            self._free = np.concatenate(
+                [is_free.nonzero()[0], np.arange(size, len(self.memory[0]))]
+            )
         taken, self._free = self._free[:count], self._free[count:]
         return taken
+
+    def _grow(self, size: int) -> None:
+        for layer, kept in enumerate(self.memory):
+            self.memory[layer] = kept.new_empty(size, kept.shape[1])
+            self.memory[layer][: len(kept)] = kept

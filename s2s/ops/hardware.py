@@ -33,8 +33,8 @@ class Hardware:
         if device == "cuda" and not torch.cuda.is_available():
             raise S2SError("torch finds no CUDA device; use --device cpu")
         on_cpu = device == "cpu" or not torch.cuda.is_available()
-        if precision.startswith("int") and not (on_cpu and _cpu_has("avx2")):
-            raise S2SError(f"{precision} needs a processor with AVX2; use --precision auto")
+        if precision.startswith("int") and not on_cpu:
+            raise S2SError(f"{precision} is for a CPU; use --precision auto, or --device cpu")
         if precision == "auto":
             precision = _best_cpu_precision() if on_cpu else _best_cuda_precision()
         if threads:
@@ -63,8 +63,7 @@ def _cpu_has(feature: str) -> bool:
 def _best_cpu_precision() -> str:
     if _cpu_has("avx512_bf16") or _cpu_has("amx_bf16"):
         return "bf16"
-    # With AVX-512, float32 is already as fast as int16 in AVX2's registers.
-    return "int16" if _cpu_has("avx2") and not _cpu_has("avx512_f") else "fp32"
+    return "int16" if _cpu_has("avx2") else "fp32"
 
 
 def _best_cuda_precision() -> str:

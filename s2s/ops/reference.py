@@ -28,6 +28,8 @@ class Operations:
 
     def __init__(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
+        self.cache_dtype = dtype
+        """What `attend_cached` wants its memory kept in."""
 
     def setup_seconds(self) -> float:
         """Time that this process has spent on one-off work such as compiling."""
@@ -50,10 +52,12 @@ class Operations:
         gated: bool = False,
         dropout: float = 0.0,
         residual: Tensor | None = None,
+        mostly_zero: bool = False,
     ) -> Tensor:
         """`residual + dropout(activation(linear(norm(x))))` for x: [tokens, inputs].
 
         If `gated`, the first half of the outputs is activated, and multiplies the second half.
+        `mostly_zero` is a hint that x may be. `norm` is an `nn.LayerNorm` or an `nn.RMSNorm`.
         """
         y = self._linear(norm(x) if norm else x, linear.weight, linear.bias)
         return self._finish(y, activation, gated, dropout, residual)
@@ -89,11 +93,14 @@ class Operations:
         lengths: Tensor,
         heads: int,
         bias: Tensor | None = None,
+        newest: Tensor | None = None,
     ) -> Tensor:
         """Attention of each query i, outside autograd, to `memory[slots[i, : lengths[i]]]`.
 
-        For `bias`, a query is at the last of those places.
+        A query is at the last of those places, where its row of `newest` is first written.
         """
+        if newest is not None:
+            memory[slots.gather(1, lengths[:, None] - 1)[:, 0]] = newest.to(memory.dtype)
         visible = torch.arange(slots.shape[1], device=slots.device) < lengths[:, None]
         rows = torch.where(visible, slots, slots[:, :1])
         mask = _mask(visible[:, None], lengths[:, None] - 1, bias)

@@ -44,7 +44,8 @@ class Sublayer(nn.Module):
         else:
             activation, gated = config.activation, config.gated
             inner = project(x, self.input, norm=norm, activation=activation, gated=gated)
-        x = project(inner, self.output, dropout=dropout, residual=x)
+        mostly_zero = not attend and config.activation == "relu"
+        x = project(inner, self.output, dropout=dropout, residual=x, mostly_zero=mostly_zero)
         return x if norm else self.norm(x)
 
 

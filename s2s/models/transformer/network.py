@@ -146,8 +146,8 @@ class TransformerState:
         outputs.extend()
 
         def attend_own(number: int, projected: Tensor) -> Tensor:
-            outputs.write(number, projected[:, inner:])
-            return outputs.attend(number, projected[:, :inner], heads, self._bias)
+            queries, newest = projected.split_with_sizes([inner, 2 * inner], dim=1)
+            return outputs.attend(number, queries, heads, self._bias, newest)
 
         attend_source = partial(sources.attend, heads=heads) if sources else None
         x = model.decoder(model.embedding(tokens), positions, 0.0, attend_own, attend_source)

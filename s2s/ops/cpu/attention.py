@@ -1,4 +1,4 @@
-"""Attention kernels in float32, one sequence and head at a time, so that all of it stays in cache.
+"""Attention over whole sequences in float32, one sequence and head at a time, to stay in cache.
 
 `memory` holds keys and then values along its width. Each thread has its own part of `scratch`.
 """
@@ -7,8 +7,9 @@ import numpy as np
 from numba import int64, prange, uint64
 
 from s2s.ops.cpu.jit import Array, kernel, routine
-from s2s.ops.cpu.softmax import exponentiate
-from s2s.ops.cpu.vectors import LANES, floats, load, store, total
+from s2s.ops.cpu.memory import load, store
+from s2s.ops.cpu.softmax import exponentiate, peak_of
+from s2s.ops.cpu.vectors import LANES, floats, total
 
 
 @routine
@@ -42,8 +43,17 @@ def _product_transposed(a: Array, b: Array, scale: float, out: Array, flipped: A
 
 
 @routine
-def _softmax(scores: Array, row: int, count: int) -> None:
-    factor = floats(1 / exponentiate(scores, row, count, scores, row)[1])
+def weigh(scores: Array, row: int, count: int, bias: Array, head: int, place: int) -> None:
+    """Turn a row's first `count` scores into weights, and the rest into zeros.
+
+    `bias` has no rows, or one for each head. `place` is the query's own.
+    """
+    if len(bias):
+        reach = bias.shape[1] // 2
+        for key in range(count):
+            distance = min(max(key - place, -reach), reach)
+            scores[row, uint64(key)] += bias[head, uint64(distance + reach)]
+    factor = floats(1 / exponentiate(scores, row, count, peak_of(scores, row, count)))
     for j in range(0, count, LANES):
         store(scores, row, j, load(scores, row, j) * factor)
 
@@ -56,6 +66,7 @@ def attend(
     memory_offsets: Array,
     heads: int,
     causal: bool,
+    bias: Array,
     out: Array,
     query_gradient: Array,
     memory_gradient: Array,
@@ -67,7 +78,7 @@ def attend(
     """
     for thread in prange(len(scratch)):
         _attend_share(
-            queries, memory, query_offsets, memory_offsets, heads, causal, out,
+            queries, memory, query_offsets, memory_offsets, heads, causal, bias, out,
             query_gradient, memory_gradient, scratch, int64(thread),
         )  # fmt: skip
 
@@ -80,6 +91,7 @@ def _attend_share(
     memory_offsets: Array,
     heads: int,
     causal: bool,
+    bias: Array,
     out: Array,
     query_gradient: Array,
     memory_gradient: Array,
@@ -104,7 +116,7 @@ def _attend_share(
             weights = scratch[thread, 1, : len(q), :padded]
             _product_transposed(q, k, scale, weights, flipped)
             for i in range(len(q)):
-                _softmax(weights, i, i + 1 if causal else len(k))
+                weigh(weights, i, i + 1 if causal else len(k), bias, head, i)
             if not len(query_gradient):
                 _product(weights, v, 1.0, o)
                 continue
@@ -126,46 +138,3 @@ def _softmax_backward(weights: Array, slopes: Array) -> None:
         mean = total(sums)
         for j in range(0, weights.shape[1], LANES):
             store(slopes, i, j, load(weights, i, j) * (load(slopes, i, j) - mean))
-
-
-@kernel
-def attend_cached(
-    queries: Array, memory: Array, slots: Array, lengths: Array, out: Array, scratch: Array
-) -> None:
-    """Query i attends to `memory[slots[i, : lengths[i]]]`. scratch: [threads, heads, longest]."""
-    for thread in prange(len(scratch)):
-        _attend_cached_share(queries, memory, slots, lengths, out, scratch, int64(thread))
-
-
-@routine
-def _attend_cached_share(
-    queries: Array,
-    memory: Array,
-    slots: Array,
-    lengths: Array,
-    out: Array,
-    scratch: Array,
-    thread: int,
-) -> None:
-    threads, heads = scratch.shape[:2]
-    size = queries.shape[1] // heads
-    scale = np.float32(1 / np.sqrt(size))
-    # Neighbouring rows are the beams of one input, and share most of their memory.
-    for row in range(len(queries) * thread // threads, len(queries) * (thread + 1) // threads):
-        weights = scratch[thread, :, : lengths[row]]
-        for head in range(heads):
-            q = queries[:, head * size : (head + 1) * size]
-            k = memory[:, head * size : (head + 1) * size]
-            v = memory[:, (heads + head) * size : (heads + head + 1) * size]
-            o = out[:, head * size : (head + 1) * size]
-            for place in range(uint64(lengths[row])):
-                sums = floats(0)
-                for j in range(0, size, LANES):
-                    sums += load(q, row, j) * load(k, slots[row, place], j)
-                weights[head, place] = total(sums) * scale
-            _softmax(weights, head, lengths[row])
-            for j in range(0, size, LANES):
-                sums = floats(0)
-                for place in range(uint64(lengths[row])):
-                    sums += load(v, slots[row, place], j) * weights[head, place]
-                store(o, row, j, sums)

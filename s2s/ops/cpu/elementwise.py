@@ -1,22 +1,27 @@
-"""What follows a matrix product, in one pass: bias, ReLU, dropout and the residual.
+"""What follows a matrix product, in one pass: bias, activation, dropout and the residual.
 
 A dropout mask is a hash of a seed and each element's index, so the backward pass works it out
 again, and it is the same on any number of threads.
 """
 
+import math
+
 from numba import int64, prange
 
 from s2s.ops.cpu.jit import Array, inlined, kernel, routine
+from s2s.ops.cpu.memory import load, store
+from s2s.ops.cpu.softmax import exp
 from s2s.ops.cpu.vectors import (
     LANES,
     Vector,
     counting_from,
     if_greater,
-    load,
     maximum,
-    store,
     to_floats,
 )
+
+RELU, GELU, GELU_TANH, SILU = range(1, 5)
+ACTIVATIONS = {None: 0, "relu": RELU, "gelu": GELU, "gelu_tanh": GELU_TANH, "silu": SILU}
 
 
 @inlined
@@ -28,23 +33,56 @@ def _drop(values: Vector, index: int, rate: float, seed: int) -> Vector:
     return if_greater(rate * 2**24, to_floats(bits >> 8), 0.0, values * (1 / (1 - rate)))
 
 
+@inlined
+def _sigmoid(x: Vector) -> Vector:
+    small = exp(0.0 - maximum(0.0 - x, x))
+    return if_greater(x, 0.0, 1.0, small) / (small + 1.0)
+
+
+@inlined
+def _normal_below(x: Vector) -> Vector:
+    """The normal distribution function, to 1e-7 (Abramowitz and Stegun 26.2.17)."""
+    t = 1.0 / (maximum(0.0 - x, x) * 0.2316419 + 1.0)
+    series = (((t * 1.330274429 - 1.821255978) * t + 1.781477937) * t - 0.356563782) * t
+    tail = (series + 0.319381530) * t * exp(x * x * -0.5) * (2 * math.pi) ** -0.5
+    return if_greater(x, 0.0, 1.0 - tail, tail)
+
+
+@inlined
+def _activate(x: Vector, activation: int) -> Vector:
+    if activation == RELU:
+        return maximum(0.0, x)
+    if activation == GELU:
+        return x * _normal_below(x)
+    if activation == GELU_TANH:
+        return x * _sigmoid((x * x * 0.044715 + 1.0) * x * (8 / math.pi) ** 0.5)
+    return x * _sigmoid(x)
+
+
 @kernel
-def finish(y: Array, bias: Array, relu: bool, rate: float, seed: int, residual: Array) -> None:
-    """Set y to `residual + dropout(relu(y + bias))`. A bias or residual with no rows is absent."""
+def finish(y: Array, bias: Array, activation: int, rate: float, seed: int, residual: Array) -> None:
     for row in prange(len(y)):
-        _finish_row(y, int64(row), bias, relu, rate, seed, residual)
+        finish_row(y, int64(row), (0, y.shape[1]), bias, activation, rate, seed, residual)
 
 
 @routine
-def _finish_row(
-    y: Array, row: int, bias: Array, relu: bool, rate: float, seed: int, residual: Array
+def finish_row(
+    y: Array,
+    row: int,
+    columns: tuple[int, int],
+    bias: Array,
+    activation: int,
+    rate: float,
+    seed: int,
+    residual: Array,
 ) -> None:
-    for j in range(0, y.shape[1], LANES):
+    """Set y to `residual + dropout(activation(y + bias))`. A matrix with no rows is absent."""
+    for j in range(columns[0], columns[1], LANES):
         values = load(y, row, j)
         if len(bias):
             values += load(bias, 0, j)
-        if relu:
-            values = maximum(0.0, values)
+        if activation:
+            values = _activate(values, activation)
         if rate:
             values = _drop(values, row * y.shape[1] + j, rate, seed)
         if len(residual):

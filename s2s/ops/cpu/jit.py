@@ -22,8 +22,11 @@ log = logging.getLogger(__name__)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
 Array = Any
+ABSENT = np.empty((0, 0), np.float32)
+"""A matrix that a kernel does without."""
 
 _compile_seconds = 0.0
+_compiling = threading.Lock()
 _caller = threading.local()  # Numba keeps a thread count for each calling thread, set to torch's.
 
 
@@ -45,31 +48,47 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """A function that Python calls, whose `prange` loop runs on every thread.
 
     Tensors arrive as arrays over the same memory. A matrix may be any slice whose rows are
-    contiguous. It is compiled for each choice of arguments that are None, and the first call fixes
-    the types of the others.
+    contiguous. It is compiled for each choice of its arrays' types; scalars keep their first ones.
     """
-
-    versions: dict[tuple[bool, ...], Callable[..., None]] = {}
+    versions: list[Callable[..., None]] = []
 
     @functools.wraps(function)
     def call(*arguments: Any) -> None:
-        arrays = [a.numpy(force=True) if isinstance(a, Tensor) else a for a in arguments]
-        if (absent := tuple([a is None for a in arrays])) not in versions:
-            versions[absent] = _compile(function, arrays)
-        if getattr(_caller, "threads", None) != (threads := torch.get_num_threads()):
-            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-            _caller.threads = threads
-        versions[absent](*arrays)
+        arrays = [as_array(a) if isinstance(a, Tensor) else a for a in arguments]
+        for version in versions:
+            if getattr(_caller, "threads", None) != (threads := torch.get_num_threads()):
+                numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+                _caller.threads = threads
+            try:
+                return version(*arrays)
+            except TypeError:  # It is for other types, and has done nothing.
+                continue
+        with _compiling:
+            versions.insert(0, _compile(function, arrays))
+        _caller.threads = None
+        return call(*arrays)
 
     return call
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    """Over the same memory, with bfloat16 as uint16."""
+    return (tensor.view(torch.uint16) if tensor.dtype is torch.bfloat16 else tensor).numpy(
+        force=True
+    )
+
+
+def _type_of(argument: Any) -> Any:
+    if isinstance(argument, tuple):
+        return numba.types.Tuple([_type_of(part) for part in argument])
+    found = numba.typeof(argument)
+    return found.copy(layout="A") if np.ndim(argument) == 2 else found
 
 
 def _compile(function: Callable[..., None], arguments: list[Any]) -> Callable[..., None]:
     global _compile_seconds
     started, threads = time.perf_counter(), torch.get_num_threads()
-    signature = tuple(
-        numba.typeof(a).copy(layout="A") if np.ndim(a) == 2 else numba.typeof(a) for a in arguments
-    )
+    signature = tuple(map(_type_of, arguments))
     users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_kernel_folder())
     try:
         compiled = numba.njit(signature, cache=True, parallel=True, **_OPTIONS)(function)

@@ -1,14 +1,18 @@
-"""Matrix products of float32 operands in each precision.
+"""Training's matrix products of float32 operands, in each precision.
 
 An operand is rounded once, and then serves in any number of products, as it is or transposed.
 """
 
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from s2s.ops.cpu.integers import INT8_LEFT, INT8_RIGHT, INT16, IntegerProducts
+from s2s.ops.cpu import tiles
+from s2s.ops.cpu.quantize import ROUNDINGS, Layout, Rounding, column_panels, row_panels, rows
+from s2s.ops.cpu.vectors import LANES
 
 
 class Products(Protocol):
@@ -70,9 +74,54 @@ class BFloat16Products(Products):
         return out.add_(product) if add else out.copy_(product)
 
 
+@dataclass
+class Operand:
+    """A matrix, and whichever of its layouts its products have needed so far."""
+
+    matrix: np.ndarray
+    left: dict[bool, Layout] = field(default_factory=dict)
+    right: dict[bool, tiles.Panels] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class IntegerProducts:
+    """AVX2 multiplies int16 at twice float32's rate, and int8 at four times."""
+
+    left: Rounding
+    right: Rounding
+
+    def operand(self, matrix: Tensor, varying_rows: bool = False) -> Operand:
+        return Operand(matrix.numpy(force=True))
+
+    def kept(self, operand: Operand) -> Operand:
+        """Rounded now, while the matrix is in the cache, which lets its memory go."""
+        return Operand(np.empty(0), right={False: self._as_right(operand, False)})
+
+    def multiply(
+        self,
+        a: Operand,
+        b: Operand,
+        out: Tensor,
+        flip_a: bool = False,
+        flip_b: bool = False,
+        add: bool = False,
+    ) -> Tensor:
+        if flip_a not in a.left:
+            a.left[flip_a] = (column_panels if flip_a else rows)(a.matrix, self.left)
+        right, step = tuple(self._as_right(b, flip_b)), LANES if flip_a else 1
+        tiles.multiply(*a.left[flip_a], step, right, out, add, torch.get_num_threads())
+        return out
+
+    def _as_right(self, b: Operand, flip: bool) -> tiles.Panels:
+        if flip not in b.right:
+            layout = (row_panels if flip else column_panels)(b.matrix, self.right)
+            b.right[flip] = tiles.Panels.of(layout)
+        return b.right[flip]
+
+
 PRODUCTS: dict[str, Products] = {
     "fp32": Float32Products(),
     "bf16": BFloat16Products(),
-    "int16": IntegerProducts(INT16, INT16),
-    "int8": IntegerProducts(INT8_LEFT, INT8_RIGHT),
+    "int16": IntegerProducts(*ROUNDINGS["int16"]),
+    "int8": IntegerProducts(*ROUNDINGS["int8"]),
 }

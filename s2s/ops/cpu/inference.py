@@ -1,0 +1,84 @@
+"""A layer's weights, rounded and packed once, and the calls of the kernels that decode with them."""
+
+import threading
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from s2s.ops.cpu import best, projection, sparse
+from s2s.ops.cpu.elementwise import ACTIVATIONS
+from s2s.ops.cpu.jit import ABSENT, as_array
+from s2s.ops.cpu.quantize import ROUNDINGS, row_panels
+from s2s.ops.cpu.tiles import Panels
+from s2s.ops.reference import Activation
+
+# Up to this share of values that are not zero, a sparse product is the faster one.
+_SPARSE_SHARES = {"fp32": 0.3, "bf16": 0.3, "int16": 0.25, "int8": 0.15}
+
+
+class _Scratches(threading.local):
+    def __init__(self) -> None:
+        self.by_shape: dict[tuple[int, int, str], tuple[np.ndarray, ...]] = {}
+
+    def get(self, depth: int, precision: str) -> tuple[np.ndarray, ...]:
+        threads = torch.get_num_threads()
+        if (key := (threads, depth, precision)) not in self.by_shape:
+            self.by_shape[key] = (*projection.Scratch.of(threads, depth, ROUNDINGS[precision][0]),)
+        return self.by_shape[key]
+
+
+_scratches = _Scratches()
+
+
+class PackedLinear:
+    """`norm`, and then `x @ weight.T + bias`."""
+
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        precision: str,
+        norm: nn.LayerNorm | nn.RMSNorm | None = None,
+        mostly_zero: bool = False,
+    ) -> None:
+        weight = weight.detach()
+        self._weight, self._precision = as_array(weight), precision
+        self._bias = ABSENT if bias is None else as_array(bias[None])
+        self._norm = (ABSENT, 0.0)
+        if norm is not None:
+            self._norm = as_array(torch.stack(list(norm.parameters()))), float(norm.eps or 0)
+        self._panels = tuple(Panels.of(row_panels(self._weight, ROUNDINGS[precision][1])))
+        depth = weight.shape[1] if mostly_zero and norm is None else 0
+        self._by_input = sparse.by_input(weight[:, :depth], precision)
+        self._most_nonzero = int(depth * _SPARSE_SHARES[precision])
+
+    def project(
+        self, x: Tensor, activation: Activation | None = None, residual: Tensor | None = None
+    ) -> Tensor:
+        inputs, (outputs, depth) = self._rows(x), self._weight.shape
+        out = torch.empty(len(inputs), outputs)
+        projection.project(
+            inputs, *self._norm, self._panels, self._by_input, self._most_nonzero, self._bias,
+            ACTIVATIONS[activation], ABSENT if residual is None else residual.contiguous(),
+            out.numpy(), _scratches.get(depth, self._precision),
+        )  # fmt: skip
+        return out
+
+    def top(self, x: Tensor, k: int, banned: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, (vocabulary, depth) = self._rows(x), self._weight.shape
+        values, ids = np.empty((len(inputs), k), np.float32), np.empty((len(inputs), k), np.int64)
+        is_banned = np.zeros(vocabulary, np.bool_)
+        is_banned[banned.numpy()] = True
+        best.find(
+            inputs, self._panels, self._weight, self._bias, is_banned, values, ids,
+            _scratches.get(depth, self._precision),
+            best.workspace(torch.get_num_threads(), len(inputs), vocabulary, k),
+        )  # fmt: skip
+        return torch.from_numpy(values), torch.from_numpy(ids)
+
+    def _rows(self, x: Tensor) -> np.ndarray:
+        inputs = x.contiguous().numpy(force=True)
+        if inputs.shape[1:] != self._weight.shape[1:]:
+            raise ValueError(f"inputs of {inputs.shape} for weights of {self._weight.shape}")
+        return inputs

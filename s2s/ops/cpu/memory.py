@@ -1,0 +1,160 @@
+"""Moving vectors to and from matrices, inside kernels. Nothing here checks a row's number.
+
+NumPy has no bfloat16, so a matrix of uint16 stands for one. Whatever a matrix holds, `load` gives
+float32 values, and `load_words` gives its bits, four bytes to a lane.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from s2s.ops.cpu.vectors import (
+    FLOAT_LANES,
+    FLOATS,
+    INT,
+    INT_LANES,
+    INTS,
+    LANE_NUMBERS,
+    LANES,
+    Typed,
+    broadcast,
+    call,
+)
+
+
+def address(builder: Any, matrix: Any, row: Any, column: Any, unit: Any, pointee: Any) -> Any:
+    """A pointer to `pointee`, at `column` values of the type `unit` into a row."""
+    row_bytes = builder.mul(row, builder.extract_value(matrix.strides, 0))
+    start = builder.gep(builder.bitcast(matrix.data, cgutils.voidptr_t), [row_bytes])
+    first = builder.gep(builder.bitcast(start, unit.as_pointer()), [column])
+    return builder.bitcast(first, pointee.as_pointer())
+
+
+class _Place:
+    """Where an intrinsic's first arguments, (matrix, row, column), point."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+        self.builder, self.dtype = builder, signature.args[0].dtype
+        self.matrix = context.make_array(signature.args[0])(context, builder, values[0])
+        self.row, self.column = (
+            context.cast(builder, values[i], signature.args[i], types.intp) for i in (1, 2)
+        )
+        self.lanes = ir.VectorType(self.matrix.data.type.pointee, LANES)
+
+    def pointer(self, lanes: Any) -> Any:
+        return address(self.builder, self.matrix, self.row, self.column, lanes.element, lanes)
+
+    def extent(self) -> tuple[Any, Any]:
+        """Whether the row has a whole vector from here, and which lanes it has if not."""
+        builder = self.builder
+        left = builder.sub(builder.extract_value(self.matrix.shape, 1), self.column)
+        mask = builder.icmp_signed("<", LANE_NUMBERS, broadcast(builder, builder.trunc(left, INT)))
+        return builder.icmp_signed(">=", left, left.type(LANES)), mask
+
+    def masked(self, action: str) -> str:
+        return f"llvm.masked.{action}.v{LANES}{self.lanes.element.intrinsic_name}.p0"
+
+    def widened(self, stored: Any) -> Any:
+        builder = self.builder
+        if self.dtype == types.uint16:
+            bits = builder.shl(builder.zext(stored, INT_LANES), broadcast(builder, INT(16)))
+            return builder.bitcast(bits, FLOAT_LANES)
+        return stored if self.dtype == types.float32 else builder.sitofp(stored, FLOAT_LANES)
+
+    def narrowed(self, values: Any) -> Any:
+        builder = self.builder
+        if self.dtype == types.float32:
+            return values
+        assert self.dtype == types.uint16
+        bits = builder.add(builder.bitcast(values, INT_LANES), broadcast(builder, INT(0x8000)))
+        return builder.trunc(builder.lshr(bits, broadcast(builder, INT(16))), self.lanes)
+
+
+@intrinsic
+def load_whole(typing: Any, matrix: Any, row: Any, column: Any) -> Typed:
+    """`matrix[row, column : column + LANES]`, which must all exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = _Place(context, builder, signature, values)
+        return place.widened(builder.load(place.pointer(place.lanes), align=1))
+
+    return FLOATS(matrix, row, column), generate
+
+
+@intrinsic
+def load(typing: Any, matrix: Any, row: Any, column: Any) -> Typed:
+    """`matrix[row, column : column + LANES]`, with zeros past the end of the row."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = _Place(context, builder, signature, values)
+        pointer, (whole, mask) = place.pointer(place.lanes), place.extent()
+        result, zeros = cgutils.alloca_once(builder, place.lanes), ir.Constant(place.lanes, None)
+        with builder.if_else(whole, likely=True) as (then, otherwise):
+            with then:
+                builder.store(builder.load(pointer, align=1), result)
+            with otherwise:
+                part = call(builder, place.masked("load"), zeros.type, pointer, INT(1), mask, zeros)
+                builder.store(part, result)
+        return place.widened(builder.load(result))
+
+    return FLOATS(matrix, row, column), generate
+
+
+@intrinsic
+def store(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Typed:
+    """Write `matrix[row, column : column + LANES]`, up to the end of the row."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        place = _Place(context, builder, signature, values)
+        pointer, (whole, mask) = place.pointer(place.lanes), place.extent()
+        stored = place.narrowed(values[3])
+        with builder.if_else(whole, likely=True) as (then, otherwise):
+            with then:
+                builder.store(stored, pointer, align=1)
+            with otherwise:
+                call(builder, place.masked("store"), ir.VoidType(), stored, pointer, INT(1), mask)
+
+    return types.none(matrix, row, column, FLOATS), generate
+
+
+@intrinsic
+def load_words(typing: Any, matrix: Any, row: Any, word: Any) -> Typed:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_Place(context, builder, signature, values).pointer(INT_LANES), align=4)
+
+    return INTS(matrix, row, word), generate
+
+
+@intrinsic
+def store_words(typing: Any, matrix: Any, row: Any, word: Any, words: Any) -> Typed:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer = _Place(context, builder, signature, values).pointer(INT_LANES)
+        builder.store(values[3], pointer, align=4)
+
+    return types.none(matrix, row, word, INTS), generate
+
+
+@intrinsic
+def prefetch(typing: Any, matrix: Any, row: Any, column: Any) -> Typed:
+    """Start to bring a value into the cache. It need not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        place = _Place(context, builder, signature, values)
+        pointer = builder.bitcast(place.pointer(place.lanes), cgutils.voidptr_t)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT(0), INT(3), INT(1))
+
+    return types.none(matrix, row, column), generate
+
+
+@intrinsic
+def per_word(typing: Any, matrix: Any) -> Typed:
+    """How many of a matrix's values fill four bytes. The compiler sees a constant."""
+    return types.intp(matrix), lambda *_: ir.IntType(64)(32 // matrix.dtype.bitwidth)
+
+
+@intrinsic
+def is_integral(typing: Any, matrix: Any) -> Typed:
+    return types.boolean(matrix), lambda *_: ir.IntType(1)(matrix.dtype in types.signed_domain)

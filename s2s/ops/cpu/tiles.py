@@ -1,0 +1,172 @@
+"""The inner loops of a matrix product, over the layouts of `quantize.py`.
+
+Within a block, sums of integers are exact. Blocks are summed in float32, in order, so a row's
+result is the same whichever rows are beside it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import int64, prange
+
+from s2s.ops.cpu.instructions import SHORT_SUMS, TILE, add_byte_products, gain, repeat, widen
+from s2s.ops.cpu.jit import Array, inlined, kernel, routine
+from s2s.ops.cpu.memory import (
+    is_integral,
+    load,
+    load_whole,
+    load_words,
+    per_word,
+    store,
+    store_words,
+)
+from s2s.ops.cpu.quantize import BLOCK, Layout
+from s2s.ops.cpu.vectors import LANES, Vector, from_bits, ints, to_floats
+
+STRIPE = 256  # Columns that are computed together: a block of them is half of a 512 kB L2 cache.
+MIN_ROWS = 96  # Enough for a thread to repay its reading of every column.
+
+# Tuples whose length is the number of rows in a tile.
+_FULL, _PAIR = (0,) * TILE, (0, 0)
+# Words whose products with bytes are summed from one start.
+_RUN = LANES if SHORT_SUMS else BLOCK // 4
+
+
+Span = tuple[int, int]
+"""(start, stop)."""
+
+
+class Panels(NamedTuple):
+    """A product's right side."""
+
+    words: np.ndarray
+    scales: np.ndarray
+    starts: np.ndarray
+    """For bytes: where each run's sums start, to cancel the 128 added to the left side."""
+
+    @classmethod
+    def of(cls, layout: Layout) -> "Panels":
+        count, size = layout.words.shape
+        runs = -(-size // (4 * LANES * _RUN)) if layout.words.dtype == np.int8 else 0
+        starts = np.empty((count, runs * LANES), np.int32)
+        if runs:
+            _find_starts(layout.words, starts)
+        return cls(*layout, starts)
+
+
+@kernel
+def _find_starts(panels: Array, starts: Array) -> None:
+    words = panels.shape[1] // (4 * LANES)
+    for panel in prange(len(panels)):
+        for first in range(0, words, _RUN):
+            sums = ints(0)
+            for k in range(first, min(first + _RUN, words)):
+                sums = add_byte_products(sums, 0x80808080, load_words(panels, panel, k * LANES))
+            negated = ints(0) - sums
+            if SHORT_SUMS:
+                negated = (negated & 0xFFFF) | ((ints(0) - (sums >> 16)) << 16)
+            store_words(starts, panel, first // _RUN * LANES, negated)
+
+
+@inlined
+def share(rows: int, columns: int, unit: int, thread: int, threads: int) -> tuple[Span, Span]:
+    """One thread's rows and columns.
+
+    It takes a run of rows, which are then in its cache for the next operation; or, with too few
+    rows for that, a run of columns in multiples of `unit`.
+    """
+    if rows >= MIN_ROWS * threads:
+        return _part(rows, TILE, thread, threads), (0, columns)
+    return (0, rows), _part(columns, unit, thread, threads)
+
+
+@inlined
+def _part(count: int, unit: int, thread: int, threads: int) -> Span:
+    units = (count + unit - 1) // unit
+    return units * thread // threads * unit, min(units * (thread + 1) // threads * unit, count)
+
+
+@routine
+def multiply_tile(
+    left: Array, left_scales: Array, step: int, row: int, right: Array, first: int,
+    block: int, out: Array, add: bool,
+) -> None:  # fmt: skip
+    """Write or `add` to `out` one block's part of a product: up to TILE rows from `row`, and
+    columns from `first`.
+
+    `right` is the fields of `Panels`, and `step` is as in `gain`.
+    """
+    if len(out) > 4:
+        _multiply_rows(_FULL, left, left_scales, step, row, right, first, block, out, add)
+        return
+    for i in range(0, len(out), 2):
+        part = out[i : i + 2]
+        _multiply_rows(_PAIR, left, left_scales, step, row + i, right, first, block, part, add)
+
+
+@inlined
+def _multiply_rows(
+    shape: Array, left: Array, left_scales: Array, step: int, row: int, right: Array,
+    first: int, block: int, out: Array, add: bool,
+) -> None:  # fmt: skip
+    panels, right_scales, starts = right
+    words, last = BLOCK // per_word(panels), row + len(out) - 1
+    start = block * words
+    stop = min(start + words, panels.shape[1] // (LANES * per_word(panels)))
+    for column in range(0, out.shape[1], LANES):
+        panel = (first + column) >> 4
+        sums = _sums(shape, left, row, last, step, panels, starts, panel, start, stop)
+        scale = load_whole(right_scales, block, panel * LANES)
+        for i in range(len(shape)):
+            if i < len(out):
+                values = from_bits(sums[i])
+                if is_integral(panels):
+                    values = to_floats(sums[i]) * (scale * left_scales[block, row + i])
+                if add:
+                    values += load(out, i, column)
+                store(out, i, column, values)
+
+
+@inlined
+def _sums(
+    shape: Array, left: Array, row: int, last: int, step: int, panels: Array, starts: Array,
+    panel: int, start: int, stop: int,
+) -> tuple[Vector, ...]:  # fmt: skip
+    sums = repeat(ints(0), shape)
+    if per_word(panels) == 4 and SHORT_SUMS:
+        for first in range(start, stop, _RUN):
+            short = repeat(load_words(starts, panel, first), shape)
+            for k in range(first, first + _RUN):
+                short = gain(short, left, row, last, step, k, load_words(panels, panel, k * LANES))
+            sums = widen(sums, short)
+        return sums
+    if per_word(panels) == 4:
+        sums = repeat(load_words(starts, panel, start // _RUN * LANES), shape)
+    for k in range(start, stop):
+        sums = gain(sums, left, row, last, step, k, load_words(panels, panel, k * LANES))
+    return sums
+
+
+@kernel
+def multiply(
+    left: Array, left_scales: Array, step: int, right: Array, out: Array, add: bool, threads: int
+) -> None:
+    panels, scales, starts = right
+    for thread in prange(threads):
+        fields = panels, scales, starts
+        _multiply_share(left, left_scales, step, fields, out, add, int64(thread), threads)
+
+
+@routine
+def _multiply_share(
+    left: Array, left_scales: Array, step: int, right: Array, out: Array, add: bool,
+    thread: int, threads: int,
+) -> None:  # fmt: skip
+    rows, columns = share(len(out), out.shape[1], LANES, thread, threads)
+    for block in range(len(left_scales)):
+        for column in range(columns[0], columns[1], STRIPE):
+            for row in range(rows[0], rows[1], TILE):
+                part = out[row : row + TILE, column : min(column + STRIPE, columns[1])]
+                multiply_tile(
+                    left, left_scales, step, row, right, column, block, part, add or block > 0
+                )
