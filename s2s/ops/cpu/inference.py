@@ -1,4 +1,4 @@
-"""A layer's weights, rounded and packed once, and the calls of the kernels that decode with them."""
+"""A layer's weights, rounded and packed once, and the kernels that decode with them."""
 
 import threading
 

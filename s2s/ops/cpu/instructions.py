@@ -162,6 +162,6 @@ def widen(typing: Any, sums: Any, short_sums: Any) -> Typed:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         ones = broadcast(builder, INT(0x00010001))
         pairs = zip(*(cgutils.unpack_tuple(builder, value) for value in values), strict=True)
-        return context.make_tuple(builder, sums, [_int16(builder, *pair, ones) for pair in pairs])
+        return context.make_tuple(builder, sums, [_int16(builder, a, b, ones) for a, b in pairs])
 
     return sums(sums, short_sums), generate

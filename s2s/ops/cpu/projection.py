@@ -32,7 +32,7 @@ class Scratch(NamedTuple):
 
     @classmethod
     def of(cls, threads: int, depth: int, rounding: Rounding) -> "Scratch":
-        layout = empty_layout(threads * CHUNK, depth, rounding, together=1)
+        layout = empty_layout((threads * CHUNK, depth), rounding, together=1)
         # A row's length apart, so that threads share no cache line.
         normed = np.empty((threads, 2 * depth + LANES), np.float32)[:, :depth]
         places = np.empty((threads, depth + LANES), np.int32)
@@ -61,8 +61,9 @@ def project(
     words, scales, normed, places, rounding = scratch
     for thread in prange(len(normed)):
         _project_share(
-            x, norm, epsilon, (panels, right_scales, starts), (weights, weight_scales), most_nonzero,
-            bias, activation, residual, out, (words, scales, normed, places, rounding), int64(thread),
+            x, norm, epsilon, (panels, right_scales, starts), (weights, weight_scales),
+            most_nonzero, bias, activation, residual, out,
+            (words, scales, normed, places, rounding), int64(thread),
         )  # fmt: skip
 
 

@@ -81,15 +81,15 @@ class Layout(NamedTuple):
 
 def rows(matrix: np.ndarray, rounding: Rounding) -> Layout:
     """Word k of row i is word k of words[i]."""
-    layout = empty_layout(*matrix.shape, rounding, together=1)
+    layout = empty_layout(matrix.shape, rounding, together=1)
     _round_rows(matrix, *layout, rounding.for_kernel())
     return layout
 
 
 def row_panels(matrix: np.ndarray, rounding: Rounding) -> Layout:
     """Word k of row i is word 16 * k + i % 16 of words[i // 16]."""
-    layout = empty_layout(*matrix.shape, rounding, together=LANES)
-    scratch = empty_layout(torch.get_num_threads(), matrix.shape[1], rounding, together=1).words
+    layout = empty_layout(matrix.shape, rounding, together=LANES)
+    scratch = empty_layout((torch.get_num_threads(), matrix.shape[1]), rounding, together=1).words
     _round_row_panels(
         matrix,
         *layout,
@@ -103,7 +103,7 @@ def row_panels(matrix: np.ndarray, rounding: Rounding) -> Layout:
 
 def column_panels(matrix: np.ndarray, rounding: Rounding) -> Layout:
     """Word k of column j is word 16 * k + j % 16 of words[j // 16]. For integers alone."""
-    layout = empty_layout(*matrix.T.shape, rounding, together=LANES)
+    layout = empty_layout(matrix.T.shape, rounding, together=LANES)
     # Long rows read fastest, so there are only as many stripes as keep the threads level.
     threads = torch.get_num_threads()
     stripes = threads // math.gcd(threads, len(layout.scales))
@@ -111,7 +111,8 @@ def column_panels(matrix: np.ndarray, rounding: Rounding) -> Layout:
     return layout
 
 
-def empty_layout(count: int, depth: int, rounding: Rounding, together: int) -> Layout:
+def empty_layout(shape: tuple[int, ...], rounding: Rounding, together: int) -> Layout:
+    count, depth = shape
     words = math.ceil(depth * np.dtype(rounding.dtype).itemsize / (4 * LANES)) * LANES
     # torch aligns to cache lines, and NumPy does not.
     aligned = torch.empty(math.ceil(count / together), words * together, dtype=torch.int32)
