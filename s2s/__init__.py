@@ -14,9 +14,11 @@ from s2s.errors import S2SError
 
 if TYPE_CHECKING:
     from s2s.stages.average import average
+    from s2s.stages.convert import convert
     from s2s.stages.decode import decode
     from s2s.stages.inspect import inspect
     from s2s.stages.load import load
+    from s2s.stages.merge import merge
     from s2s.stages.prepare import prepare
     from s2s.stages.score import score
     from s2s.stages.tokenize import tokenize
@@ -26,14 +28,20 @@ __version__ = "0.1.0.dev0"
 __all__ = [
     "S2SError",
     "average",
+    "convert",
     "decode",
     "inspect",
     "load",
+    "merge",
     "prepare",
     "score",
     "tokenize",
     "train",
 ]
+
+# A package is bound to its name here when first imported, and this one would hide the stage.
+importlib.import_module("s2s.convert")
+del globals()["convert"]
 
 
 def __getattr__(name: str) -> Any:

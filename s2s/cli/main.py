@@ -17,7 +17,18 @@ from s2s.cli.layout import printable
 from s2s.cli.pipe import use_utf8
 from s2s.errors import S2SError, unknown_name
 
-COMMANDS = ("prepare", "tokenize", "train", "average", "decode", "score", "inspect", "bench")
+COMMANDS = (
+    "prepare",
+    "tokenize",
+    "train",
+    "average",
+    "decode",
+    "score",
+    "convert",
+    "merge",
+    "inspect",
+    "bench",
+)
 
 
 class _Commands(click.Group):

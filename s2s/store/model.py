@@ -16,6 +16,8 @@ from s2s.store.artifact import Artifact, PathLike
 WEIGHTS = "model.safetensors"
 CONFIG = "config.json"
 CHECKPOINTS = "checkpoints"
+PRETRAINED = "pretrained"
+"""How the "origin" in a manifest begins, if the first weights came from another toolkit."""
 
 
 def write_tensors(

@@ -1,7 +1,7 @@
 """Text as SentencePiece ids and back, with nothing lost on the way."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import sentencepiece
@@ -19,6 +19,11 @@ _ESCAPED_PAIR = re.compile("|".join(_UNESCAPED))
 _THREADED_TEXTS = 1024
 
 
+def threads_for(texts: Sequence[str]) -> int:
+    """1, or -1 for every core."""
+    return -1 if len(texts) >= _THREADED_TEXTS else 1
+
+
 def escape(text: str) -> str:
     return text.replace(_ESCAPE, _ESCAPED[_ESCAPE]).replace(SPACE, _ESCAPED[SPACE])
 
@@ -30,17 +35,23 @@ def _unescape(text: str) -> str:
 class Pieces:
     """A SentencePiece model. A character that it lacks is spelt in UTF-8 bytes."""
 
-    def __init__(self, model: bytes) -> None:
-        self.model = model
+    FILES = ("sentencepiece.model",)
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
         self.processor = sentencepiece.SentencePieceProcessor()
-        self.processor.load_from_serialized_proto(model)
+        self.processor.load_from_serialized_proto(files["sentencepiece.model"])
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        threads = -1 if len(texts) >= _THREADED_TEXTS else 1
-        return self.processor.encode([escape(text) for text in texts], num_threads=threads)
+        return self.processor.encode(list(map(escape, texts)), num_threads=threads_for(texts))
+
+    def encode_source(self, texts: Sequence[str]) -> list[list[int]]:
+        return self.encode(texts)
 
     def decode(self, ids: Sequence[Sequence[int]]) -> list[str]:
         return [_unescape(self.processor.decode(list(map(int, row)))) for row in ids]
+
+    def vocabulary(self) -> dict[int, str]:
+        return dict(enumerate(self.processor.id_to_piece(list(range(len(self.processor))))))
 
 
 class WordPieces(Pieces):
@@ -65,8 +76,7 @@ class WordPieces(Pieces):
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        pieces = self.processor.id_to_piece(list(range(len(self.processor))))
-        return {piece: id_ for id_, piece in enumerate(pieces)}
+        return {piece: id_ for id_, piece in self.vocabulary().items()}
 
 
 PIECE_TYPES = {"bpe": Pieces, "unigram": Pieces, "char": Pieces, "word": WordPieces}

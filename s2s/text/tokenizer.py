@@ -2,17 +2,26 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+import logging
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from s2s.errors import S2SError, unknown_name
 from s2s.store.manifest import hash_value, write_json
-from s2s.text.pieces import PIECE_TYPES
+from s2s.text.imported import IMPORTED_TYPES
+from s2s.text.pieces import PIECE_TYPES, Pieces
+
+log = logging.getLogger(__name__)
 
 FOLDER = "tokenizer"
+TYPED_TAG = re.compile(r">>([^<>\s]+)<<")
+"""How the users of a Marian model ask for a language."""
+
 _SETTINGS = "settings.json"
-_MODEL = "sentencepiece.model"
+_SPACED = re.compile(r" (?=[.?!,]|n't|'m|'s|'ve|'re)| (') ")
 
 
 def language_tag(language: str) -> str:
@@ -20,28 +29,68 @@ def language_tag(language: str) -> str:
     return f"<2{language}>"
 
 
+@dataclass(frozen=True)
+class Conventions:
+    """What a model expects around the pieces of a text."""
+
+    vocab_size: int
+    bos_id: int
+    eos_id: int
+    never_output: list[int]
+    source_end: list[int]
+    source_start: list[int] = field(default_factory=list)
+    opening: list[int] = field(default_factory=list)
+    tags: dict[str, int] = field(default_factory=dict)
+    prompts: dict[str, str] = field(default_factory=dict)
+    continues: bool = False
+    unknown_id: int | None = None
+    """What a character with no piece becomes, unless it is spelt in bytes."""
+    silent: list[int] = field(default_factory=list)
+    """Ids to leave out of decoded text, beyond those that the pieces leave out themselves."""
+    tidy_spaces: bool = False
+    """Whether decoded text loses the spaces before punctuation and English contractions."""
+
+
 class Tokenizer:
-    """Text to the ids that a model takes, and back. Text never becomes a reserved id.
+    """Text to the ids that a model takes, and back. Text never becomes a control id.
 
     >>> tokenizer = Tokenizer.load(Path("my-model"))
     >>> tokenizer.decode(tokenizer.encode_target(["Zwei  Hunde </s>"]))
     ['Zwei  Hunde </s>']
     """
 
-    def __init__(self, type: str, model: bytes, languages: Sequence[str] = ()) -> None:
-        self.type = type
-        self.languages = list(languages)
-        """The target languages that have tags: none, unless there are several."""
-        self._pieces = PIECE_TYPES[type](model)
-        processor = self._pieces.processor
-        self._tags = {name: processor.piece_to_id(language_tag(name)) for name in languages}
-        self.vocab_size: int = len(processor)
-        self.bos_id: int = processor.bos_id()
-        self.eos_id: int = processor.eos_id()
-        self.never_output: list[int] = sorted(
-            [processor.pad_id(), processor.unk_id(), self.bos_id, *self._tags.values()]
-        )
-        """The ids that no target holds, and so a decoder must not emit."""
+    def __init__(
+        self,
+        type: str,
+        files: Mapping[str, bytes],
+        languages: Sequence[str] = (),
+        conventions: Conventions | None = None,
+    ) -> None:
+        """A learnt tokenizer takes `languages`, and an imported one `conventions`."""
+        self.type, self._files = type, dict(files)
+        self.imported = conventions is not None
+        self._pieces = IMPORTED_TYPES[type](files) if conventions else PIECE_TYPES[type](files)
+        if isinstance(self._pieces, Pieces):
+            conventions = _own_conventions(self._pieces, languages)
+        assert conventions
+        self.conventions = conventions
+        self.vocab_size = conventions.vocab_size
+        self.bos_id = conventions.bos_id
+        """The token that a decoder starts from."""
+        self.eos_id = conventions.eos_id
+        self.never_output = conventions.never_output
+        """The ids that a decoder must not emit."""
+        self.languages = list(conventions.tags)
+        """The target languages that have tags."""
+        self.opening = conventions.opening
+        """The tokens that begin every target, which a decoder is forced to emit."""
+        self.prompts = conventions.prompts
+        """For each target language, the text that asks for it."""
+        self.continues = conventions.continues
+        """Whether a source is a prompt with no eos, and the target its continuation."""
+        self.warns = True
+        """Whether the next loss of characters is logged. Only the first is."""
+        self._silent = frozenset(conventions.silent)
 
     @classmethod
     def load(cls, artifact_folder: Path) -> "Tokenizer":
@@ -50,48 +99,121 @@ class Tokenizer:
             raise S2SError(f"{artifact_folder}: has no tokenizer; `s2s tokenize` makes one")
         try:
             settings = json.loads((folder / _SETTINGS).read_text(encoding="utf-8-sig"))
-            return cls(settings["type"], (folder / _MODEL).read_bytes(), settings["languages"])
+            type = settings["type"]
+            names = (IMPORTED_TYPES.get(type) or PIECE_TYPES[type]).FILES
+            files = {name: (folder / name).read_bytes() for name in names}
+            if type in IMPORTED_TYPES:
+                return cls(type, files, conventions=Conventions(**settings["conventions"]))
+            return cls(type, files, settings["languages"])
         except (FileNotFoundError, ValueError, KeyError, TypeError, RuntimeError) as error:
             raise S2SError(f"{folder}: damaged; copy or make {artifact_folder} again") from error
 
     def save(self, artifact_folder: Path) -> None:
         folder = Path(artifact_folder) / FOLDER
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / _MODEL).write_bytes(self._pieces.model)
-        write_json(folder / _SETTINGS, {"type": self.type, "languages": self.languages})
+        for name, content in self._files.items():
+            (folder / name).write_bytes(content)
+        write_json(folder / _SETTINGS, self._settings())
 
     @cached_property
     def digest(self) -> str:
         """Equal digests mean equal ids for every text."""
-        model = hashlib.sha256(self._pieces.model).hexdigest()
-        return hash_value([self.type, self.languages, model])
+        files = [hashlib.sha256(self._files[name]).hexdigest() for name in self._pieces.FILES]
+        return hash_value([*self._settings().values(), *files])
+
+    def vocabulary(self) -> list[str]:
+        """A distinct name for each id: its piece, if it has one."""
+        pieces = self._pieces.vocabulary()
+        return [pieces.get(id_, f"<unused {id_}>") for id_ in range(self.vocab_size)]
 
     def encode_source(
         self, texts: Sequence[str], target_langs: Sequence[str] | None = None
     ) -> list[list[int]]:
-        """For each text: its target language's tag, if there are tags; its pieces; then eos."""
-        if not self.languages:
-            return self.encode_target(texts)
-        tags = [self._tag(language) for language in target_langs or [""] * len(texts)]
-        return [[tag, *ids] for tag, ids in zip(tags, self.encode_target(texts), strict=True)]
+        """For each text: what asks for its target language, if anything does; its pieces; eos."""
+        languages = target_langs or [""] * len(texts)
+        asked = [self._ask(*pair) for pair in zip(texts, languages, strict=True)]
+        rows = self._pieces.encode_source([text for _, text in asked])
+        for (_, text), ids in zip(asked, rows, strict=True):
+            if self.warns and self.loses(ids):
+                lost = list_characters(self.unknown_characters(text, source=True))
+                self._warn(f"the model cannot read {lost}, and sees <unk> for such characters")
+        start, end = self.conventions.source_start, self.conventions.source_end
+        return [
+            [*start, *tag, *ids, *end] or [self.bos_id]
+            for (tag, _), ids in zip(asked, rows, strict=True)
+        ]
 
     def encode_target(self, texts: Sequence[str]) -> list[list[int]]:
-        """For each text: its pieces, then eos."""
-        rows = self._pieces.encode(texts)
-        for ids in rows:
-            ids.append(self.eos_id)
-        return rows
+        """For each text: the opening, its pieces, then eos."""
+        return [[*self.opening, *ids, self.eos_id] for ids in self._pieces.encode(texts)]
 
     def decode(self, ids: Sequence[Sequence[int]]) -> list[str]:
-        """The texts, in which pad, bos, eos and tags leave no trace."""
-        return self._pieces.decode(ids)
+        """The texts, in which special tokens leave no trace."""
+        if not self.imported:
+            return self._pieces.decode(ids)
+        rows = [list(map(int, row)) for row in ids]
+        if self.warns and any(map(self.loses, rows)):
+            self._warn("the model wrote <unk> for characters that it lacks; outputs omit them")
+        texts = self._pieces.decode([[i for i in row if i not in self._silent] for row in rows])
+        return [_SPACED.sub(r"\1", t) for t in texts] if self.conventions.tidy_spaces else texts
 
-    def _tag(self, language: str) -> int:
+    def prompt(self, language: str) -> str:
+        """The text that asks for `language` or, failing that, for the "pt" of "pt-BR"."""
+        return self.prompts.get(re.split("[-_]", language.lower())[0], "")
+
+    def typed_tag(self, text: str) -> tuple[str, str]:
+        """The language that a Marian source asks for itself, or "", and the rest of the text."""
+        typed = TYPED_TAG.match(text) if self.imported and self.languages else None
+        return (typed[1], text[typed.end() :]) if typed else ("", text)
+
+    def loses(self, ids: Sequence[int]) -> bool:
+        """Whether some characters of a text are missing from its `ids`."""
+        return self.conventions.unknown_id is not None and self.conventions.unknown_id in ids
+
+    def unknown_characters(self, text: str, source: bool) -> list[str]:
+        """The distinct characters of a source or a target that have no piece."""
+        characters = list(dict.fromkeys(text))
+        rows = (self._pieces.encode_source if source else self._pieces.encode)(characters)
+        return [c for c, ids in zip(characters, rows, strict=True) if self.loses(ids)]
+
+    def _ask(self, text: str, language: str) -> tuple[list[int], str]:
+        """The tag, if there are tags, and the text with its prompt, if it needs one."""
+        tags = self.conventions.tags
+        if not tags:
+            prompt = self.prompts and self.prompt(language)
+            return [], prompt + text if prompt and not text.startswith(prompt.rstrip()) else text
+        typed, text = self.typed_tag(text)
+        language = typed or language or (self.languages[0] if len(tags) == 1 else "")
+        if not language and self.imported and not text:  # Each line may bring its own tag.
+            return [], text
         if not language:
             raise S2SError(
                 f"the model translates into several languages ({', '.join(self.languages)}); "
                 "name one with --target-lang"
             )
-        if language not in self._tags:
-            raise unknown_name("target language", language, self.languages)
-        return self._tags[language]
+        if language not in tags:
+            raise unknown_name("target language", language, tags)
+        return [tags[language]], text
+
+    def _settings(self) -> dict[str, object]:
+        if self.imported:
+            return {"type": self.type, "conventions": asdict(self.conventions)}
+        return {"type": self.type, "languages": self.languages}
+
+    def _warn(self, message: str) -> None:
+        self.warns = False
+        log.warning("%s", message)
+
+
+def list_characters(characters: Iterable[str]) -> str:
+    """The first few, for a message."""
+    return " ".join(map(repr, list(characters)[:8])) or "some text"
+
+
+def _own_conventions(pieces: Pieces, languages: Sequence[str]) -> Conventions:
+    model = pieces.processor
+    tags = {name: model.piece_to_id(language_tag(name)) for name in languages}
+    never = sorted([model.pad_id(), model.unk_id(), model.bos_id(), *tags.values()])
+    return Conventions(
+        len(model), model.bos_id(), model.eos_id(), never, [model.eos_id()], tags=tags
+    )

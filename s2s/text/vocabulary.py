@@ -13,7 +13,7 @@ import numpy as np
 import sentencepiece
 
 from s2s.errors import S2SError
-from s2s.text.pieces import SPACE, escape
+from s2s.text.pieces import SPACE, Pieces, escape
 from s2s.text.tokenizer import Tokenizer, language_tag
 
 MAX_DEFAULT_SIZE = 32_000
@@ -116,7 +116,7 @@ def train_tokenizer(
     )
     with ThreadPool(1) as pool:  # Off the main thread, which must stay free to answer Ctrl-C.
         pool.apply(train)
-    return Tokenizer(type, model.getvalue(), languages)
+    return Tokenizer(type, {Pieces.FILES[0]: model.getvalue()}, languages)
 
 
 def _default_size(characters: float) -> int:

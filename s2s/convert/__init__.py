@@ -1,0 +1,1 @@
+"""Models from other toolkits, and for them: one file for each family or format."""

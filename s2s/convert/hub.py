@@ -1,0 +1,87 @@
+"""A model on the Hugging Face Hub, whose files are downloaded as they are asked for."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import errors
+
+from s2s.convert.sources import Source
+from s2s.errors import S2SError
+
+
+class Unreachable(S2SError):
+    """The Hub gave no answer about a file, and it has not been downloaded before."""
+
+
+class HubSource(Source):
+    """All files come from one commit: the one that the revision names when this is made."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, Path())
+        self._repository, _, revision = name.partition(":")[2].partition("@")
+        self.revision = revision or "main"
+        self.folder = self.path("config.json").parent
+        self.revision = self.folder.name
+
+    def fetch(self, name: str) -> Path | None:
+        # The client remembers what a commit lacks, but asks again, and so would fail offline.
+        known = huggingface_hub.try_to_load_from_cache(
+            self._repository, name, revision=self.folder.name or "none"
+        )
+        if known is huggingface_hub._CACHED_NO_EXIST:
+            return None
+        try:
+            with _quiet():
+                path = huggingface_hub.hf_hub_download(
+                    self._repository, name, revision=self.revision
+                )
+        except errors.HFValidationError:
+            raise S2SError(f"{self.name}: not a model's name, like hf:google-t5/t5-small") from None
+        except errors.LocalEntryNotFoundError as error:
+            raise self._explain(error.__cause__ or error) from error
+        except errors.EntryNotFoundError:
+            return None
+        except Exception as error:  # Each release of the client has its own HTTP library.
+            if isinstance(error, OSError) and error.errno and error.filename:
+                raise
+            raise self._explain(error) from error
+        return Path(path)
+
+    def licence(self) -> str | None:
+        with suppress(S2SError):
+            return super().licence()
+        return None
+
+    def _explain(self, error: BaseException) -> S2SError:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        log_in = "log in with `hf auth login` or set HF_TOKEN"
+        if isinstance(error, errors.GatedRepoError):
+            return S2SError(f"{self.name}: is gated; accept its terms on the Hub, then {log_in}")
+        if isinstance(error, errors.RevisionNotFoundError):
+            return S2SError(f"{self.name}: the model has no revision {self.revision}")
+        if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 404):
+            return S2SError(f"{self.name}: no such model on the Hub; if it is private, {log_in}")
+        if status == 403:
+            return S2SError(f"{self.name}: the Hub refused access (403); check your token's rights")
+        if isinstance(error, errors.OfflineModeIsEnabled):
+            reason = "HF_HUB_OFFLINE is set"
+        else:
+            reason = f"the Hub answered {status}" if status else "the Hub cannot be reached"
+        return Unreachable(
+            f"{self.name}: cannot be downloaded, as {reason}; try again online, or give a folder"
+        )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The client logs each retry at length, and the error that follows says enough."""
+    log = logging.getLogger("huggingface_hub")
+    level = log.level
+    log.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

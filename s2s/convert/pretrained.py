@@ -1,0 +1,76 @@
+"""A Hugging Face model as an s2s model. This imports neither torch nor transformers."""
+
+from s2s.convert.bart import Bart
+from s2s.convert.checkpoint import Checkpoint
+from s2s.convert.family import Family
+from s2s.convert.generation import Generation
+from s2s.convert.gpt2 import GPT2
+from s2s.convert.marian import Marian
+from s2s.convert.sources import Document, Source
+from s2s.convert.t5 import T5
+from s2s.convert.tokenizer import import_tokenizer
+from s2s.errors import S2SError
+from s2s.search.options import SearchOptions
+from s2s.store.manifest import hash_file, hash_value, write_json
+from s2s.store.model import CONFIG, PRETRAINED, WEIGHTS, write_tensors
+from s2s.store.publish import Draft
+
+FAMILIES: dict[str, type[Family]] = {"t5": T5, "bart": Bart, "marian": Marian, "gpt2": GPT2}
+"""By the model_type in config.json."""
+
+
+class Pretrained:
+    """A model that has been read and checked. Its weights are fetched last."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        config = source.document("config.json")
+        self._type = config.get("model_type", "")
+        if self._type not in FAMILIES:
+            what = f"is a {self._type} model" if self._type else "names no model_type"
+            raise S2SError(f"{source.name}: {what}; s2s imports {', '.join(FAMILIES)}")
+        self._family = FAMILIES[self._type](config)
+        generation = Generation(source, self._family)
+        self._search = generation.search()
+        SearchOptions.parse(self._search, f"{source.name}: its generation setting ")
+        settings = source.document("tokenizer_config.json")
+        self._tokenizer = import_tokenizer(source, settings, self._family, generation)
+        self._pairs = self._language_pairs(settings)
+        self._checkpoint = Checkpoint(source, self._family.prefix)
+        self.hashes = {name: hash_file(path) for name, path in sorted(source.used.items())}
+        """Of every file that the result depends on."""
+
+    def write(self, draft: Draft) -> None:
+        family, source = self._family, self._source
+        weights = family.weights(self._checkpoint)
+        write_tensors(draft.folder / WEIGHTS, weights)
+        self._tokenizer.save(draft.folder)
+        config = {
+            "family": "transformer",
+            "model": family.model,
+            "tokenizer": self._tokenizer.digest,
+            "pairs": self._pairs,
+            "lengths": family.lengths(),
+            "splits": family.splits,
+            "search": self._search,
+        }
+        write_json(draft.folder / CONFIG, config)
+        stored = [digest for name, digest in self.hashes.items() if name.endswith(".safetensors")]
+        draft.details |= {
+            "origin": f"{PRETRAINED} {self._type} {hash_value(stored)[:12]}",
+            "parameters": sum(tensor.size for tensor in weights.values()),
+            "source": {
+                "name": source.name,
+                "revision": source.revision,
+                "licence": source.licence(),
+            },
+        }
+
+    def _language_pairs(self, settings: Document) -> list[list[str]]:
+        """Marian names groups too, such as ROMANCE and gem, which say nothing that we can check."""
+        named = (settings.get(f"{side}_lang", "") for side in ("source", "target"))
+        source, target = (code if len(code) == 2 else "" for code in named)
+        pairs = self._family.prompts() or [
+            (source, t) for t in self._tokenizer.languages or [target]
+        ]
+        return [list(pair) for pair in pairs]

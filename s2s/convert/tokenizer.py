@@ -1,0 +1,115 @@
+"""A pretrained model's tokenizer as ours: its pieces, and the special ids around them."""
+
+import json
+from collections.abc import Collection
+from dataclasses import replace
+
+from s2s.convert.family import Family
+from s2s.convert.generation import Generation
+from s2s.convert.sources import Document, Source
+from s2s.convert.tokenizer_json import assemble, token_text
+from s2s.errors import S2SError
+from s2s.text.imported import MarianPieces
+from s2s.text.tokenizer import TYPED_TAG, Conventions, Tokenizer
+
+_CONTROL_ROLES = ("bos", "eos", "pad", "unk", "cls", "sep")
+_USUAL_CONTROLS = ("<s>", "</s>", "<pad>", "<unk>", "<|endoftext|>")
+
+
+def import_tokenizer(
+    source: Source, settings: Document, family: Family, generation: Generation
+) -> Tokenizer:
+    """`settings` is the model's tokenizer_config.json."""
+    settings.require(auto_map=None)
+    kind = settings.get("tokenizer_class", family.config.get("tokenizer_class", family.tokenizer))
+    conventions = Conventions(
+        vocab_size=family.vocab_size,
+        bos_id=generation.bos_id,
+        eos_id=generation.eos_id,
+        never_output=generation.banned,
+        source_end=[],
+        opening=generation.opening,
+        prompts={target: text for (_, target), text in family.prompts().items()},
+        continues=generation.continues,
+        tidy_spaces=settings.get("clean_up_tokenization_spaces", False),
+    )
+    if kind == "MarianTokenizer":
+        return _marian(source, settings, conventions)
+    return _from_json(source, settings, kind.removesuffix("Fast"), conventions)
+
+
+def _from_json(source: Source, settings: Document, kind: str, given: Conventions) -> Tokenizer:
+    backend = assemble(source, settings, kind)
+    stored = json.loads(backend.to_str())
+    model, added = stored["model"], stored["added_tokens"]
+    named = {token_text(settings.values.get(f"{role}_token")) for role in _CONTROL_ROLES}
+    controls = {*map(backend.token_to_id, filter(None, [*named, *_USUAL_CONTROLS]))}
+    special = {token["id"] for token in added if token["special"]}
+    controls = controls & special | {given.bos_id, given.eos_id}
+    # Other special tokens, such as <mask> and <extra_id_0>, are there to be typed.
+    for token in added:
+        token["special"] = token["id"] in controls
+    if model["type"] == "Unigram":
+        # It would still find them among its pieces. No word that it is given holds a space.
+        for token in filter(lambda token: token["id"] in controls, added):
+            if token["id"] < len(model["vocab"]):
+                token["content"] = model["vocab"][token["id"]][0] = f"{token['content']} "
+    model |= {"dropout": None} if model["type"] == "BPE" else {}
+
+    framed, bare = backend.encode("a").ids, backend.encode("a", add_special_tokens=False).ids
+    start = next(n for n in range(len(framed) + 1) if framed[n : n + len(bare)] == bare)
+    before, after = framed[:start], framed[start + len(bare) :]
+    if given.continues:
+        before, after = [given.bos_id] if settings.get("add_bos_token", False) else before, []
+    unknown = model.get("unk_token")
+    conventions = replace(
+        given,
+        source_start=before,
+        source_end=after,
+        unknown_id=backend.token_to_id(unknown) if unknown else model.get("unk_id"),
+        tidy_spaces=given.tidy_spaces and model["type"] != "BPE",
+    )
+    conventions = _fitted(source, conventions, backend.get_vocab().values(), special | controls)
+    files = {
+        "tokenizer.json": json.dumps(stored, ensure_ascii=False, separators=(",", ":")).encode()
+    }
+    return Tokenizer("huggingface", files, conventions=conventions)
+
+
+def _marian(source: Source, settings: Document, given: Conventions) -> Tokenizer:
+    settings.require(separate_vocabs=False, sp_model_kwargs={})
+    files = {name: source.path(name).read_bytes() for name in MarianPieces.FILES}
+    vocabulary = source.document("vocab.json")
+    ids = {piece: vocabulary.get(piece, 0) for piece in vocabulary.values}
+    if missing := {"<unk>", "<pad>"} - ids.keys():
+        raise S2SError(f"{vocabulary.name}: has no {min(missing)}")
+    for token in settings.get("added_tokens_decoder", dict[str, object]()).values():
+        if token_text(token) not in ("</s>", "<unk>", "<pad>"):
+            raise settings.refusal("added_tokens_decoder", "s2s adds no tokens to Marian's")
+    conventions = replace(
+        given,
+        never_output=[*given.never_output, ids["<pad>"]],
+        source_end=[given.eos_id],
+        tags={tag[1]: id_ for piece, id_ in ids.items() if (tag := TYPED_TAG.fullmatch(piece))},
+        unknown_id=ids["<unk>"],
+    )
+    special = {given.eos_id, ids["<unk>"], ids["<pad>"]}
+    conventions = _fitted(source, conventions, ids.values(), special)
+    try:
+        return Tokenizer("marian", files, conventions=conventions)
+    except (RuntimeError, ValueError) as error:
+        raise S2SError(f"{source.name}: its source.spm or target.spm is damaged") from error
+
+
+def _fitted(
+    source: Source, conventions: Conventions, ids: Collection[int], special: set[int]
+) -> Conventions:
+    """An embedding may have spare rows, which are never output, but not too few."""
+    if (needed := max(ids) + 1) > conventions.vocab_size:
+        raise S2SError(
+            f"{source.name}: its tokenizer has {needed} ids, but its config.json has "
+            f"vocab_size={conventions.vocab_size}"
+        )
+    spare = set(range(conventions.vocab_size)).difference(ids, [conventions.eos_id])
+    never = sorted(spare.union(conventions.never_output))
+    return replace(conventions, never_output=never, silent=sorted(spare | special))

@@ -1,0 +1,133 @@
+"""convert: a pretrained model to an s2s model, which `resolve` does wherever a model is taken."""
+
+import json
+import logging
+import os
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from s2s.convert.sources import Source
+from s2s.errors import S2SError, unknown_name
+from s2s.store.artifact import Artifact, PathLike, is_artifact
+from s2s.store.cache import cache_folder
+from s2s.store.lock import writer_lock
+from s2s.store.manifest import hash_value, write_json
+from s2s.store.publish import Draft, Recipe, publish
+
+log = logging.getLogger(__name__)
+
+REVISION = 1
+HUB = "hf:"
+FORMATS = ("s2s",)
+
+
+def convert(model: PathLike, *, to: str = "s2s", output: PathLike | None = None) -> Artifact:
+    """Convert `hf:NAME[@REVISION]`, at its newest, or a Hugging Face folder.
+
+    With no `output`, the result is the one under `$S2S_CACHE` that other stages use.
+
+    >>> convert("hf:google-t5/t5-small", output="t5")
+    """
+    if to not in FORMATS:
+        raise unknown_name("format", to, FORMATS)
+    name = os.fspath(model)
+    if not is_foreign(name):
+        return _copy(model, output)
+    if not name.startswith(HUB):
+        return _import(Source(name, Path(name)), output) if output else _from_folder(name)
+
+    from s2s.convert.hub import HubSource, Unreachable
+
+    try:
+        source = HubSource(name)
+        if output:
+            return _import(source, output)
+        return _kept(name, source.revision) or _keep(name, source.revision, source)
+    except Unreachable:
+        if not (kept := _kept(name)):
+            raise
+        log.warning("%s: the Hub cannot be reached, so this is the last revision converted", name)
+        return _copy(kept, output)
+
+
+def resolve(model: PathLike) -> PathLike:
+    """The s2s model for `hf:NAME` or a Hugging Face folder. Any other path stands for itself.
+
+    It converts a model the first time. After that it reads no weights and asks no server.
+    """
+    name = os.fspath(model)
+    if not is_foreign(name):
+        return model
+    return ((_kept(name) or convert(name)) if name.startswith(HUB) else _from_folder(name)).path
+
+
+def is_foreign(name: str) -> bool:
+    if name.startswith(HUB):
+        return True
+    return bool(name) and os.path.isfile(Path(name, "config.json")) and not is_artifact(name)  # noqa: PTH113
+
+
+def _from_folder(name: str) -> Artifact:
+    """The system sets a file's change time on every write, so equal times mean equal content."""
+    folder = Path(name).resolve()
+    files = {path.name: path.stat() for path in folder.iterdir() if path.is_file()}
+    stamp = {k: [v.st_size, v.st_ino, v.st_mtime_ns, v.st_ctime_ns] for k, v in files.items()}
+    return _kept(str(folder), stamp) or _keep(str(folder), stamp, Source(name, folder))
+
+
+def _places(key: str) -> tuple[Path, Path]:
+    """Where a model is kept, and the note of what it was converted from."""
+    title = re.sub(r"[^\w-]+", "-", key.removeprefix(HUB).rpartition("/")[2], flags=re.ASCII)[:60]
+    folder = cache_folder().absolute() / "models" / f"{title}-{hash_value(key)[:12]}"
+    return folder, folder.with_suffix(".json")
+
+
+def _kept(key: str, stamp: Any = None) -> Artifact | None:
+    """The model converted before, if it is whole and its source had this `stamp`, or any."""
+    folder, note = _places(key)
+    with suppress(S2SError, OSError, ValueError, TypeError):
+        model = Artifact.open(folder, "model")
+        revision, identity, noted = json.loads(note.read_bytes())
+        if (revision, identity) == (REVISION, model.manifest.identity) and stamp in (None, noted):
+            return model
+    return None
+
+
+def _keep(key: str, stamp: Any, source: Source) -> Artifact:
+    folder, note = _places(key)
+    with writer_lock(note):
+        if kept := _kept(key, stamp):  # Another process was converting it.
+            return kept
+        model = _import(source, folder)
+        write_json(note, [REVISION, model.manifest.identity, stamp])
+    return model
+
+
+def _import(source: Source, output: PathLike) -> Artifact:
+    from s2s.convert.pretrained import Pretrained
+
+    log.info("importing %s", source.name)
+    pretrained = Pretrained(source)
+    hashes = [f"{name} {digest}" for name, digest in pretrained.hashes.items()]
+    recipe = Recipe("convert", REVISION, "model", "translate", file_hashes=hashes)
+    return publish(recipe, output, pretrained.write)
+
+
+def _copy(path: PathLike, output: PathLike | None) -> Artifact:
+    """An s2s model, or a run's best checkpoint, in a folder of its own if one is named."""
+    from s2s.store.model import CONFIG, WEIGHTS, open_model
+    from s2s.text.tokenizer import FOLDER
+
+    model = open_model(path)
+
+    def write(draft: Draft) -> None:
+        shutil.copytree(model.path / FOLDER, draft.folder / FOLDER)
+        for name in (CONFIG, WEIGHTS):
+            shutil.copyfile(model.path / name, draft.folder / name)
+        draft.details |= model.manifest.details
+
+    recipe = Recipe("convert", REVISION, "model", model.manifest.task, inputs={"model": model})
+    return publish(recipe, output, write) if output else model

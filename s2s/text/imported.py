@@ -1,0 +1,76 @@
+"""The pieces of pretrained models, cut as Hugging Face `transformers` cuts them."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+import sentencepiece
+
+from s2s.text.pieces import SPACE, threads_for
+
+
+class TokenizersPieces:
+    """A `tokenizer.json`, whose special tokens no text can spell."""
+
+    FILES = ("tokenizer.json",)
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        import tokenizers
+
+        self._backend = tokenizers.Tokenizer.from_buffer(files["tokenizer.json"])
+        self._backend.encode_special_tokens = True
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        if threads_for(texts) == 1:
+            return [self._backend.encode(text, add_special_tokens=False).ids for text in texts]
+        rows = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
+        return [row.ids for row in rows]
+
+    encode_source = encode
+
+    def decode(self, ids: Sequence[Sequence[int]]) -> list[str]:
+        return [self._backend.decode(list(row)) for row in ids]
+
+    def vocabulary(self) -> dict[int, str]:
+        return {id_: piece for piece, id_ in self._backend.get_vocab().items()}
+
+
+class MarianPieces:
+    """A SentencePiece model for each side, and one table of ids for the pieces of both."""
+
+    FILES = ("source.spm", "target.spm", "vocab.json")
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self._source, self._target = (
+            sentencepiece.SentencePieceProcessor(model_proto=files[name]) for name in self.FILES[:2]
+        )
+        self._ids: dict[str, int] = json.loads(files["vocab.json"])
+        self._pieces = {id_: piece for piece, id_ in self._ids.items()}
+        self._unknown = self._ids["<unk>"]
+        for control in ("</s>", "<pad>"):
+            self._ids.pop(control, None)
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._encode(self._target, texts)
+
+    def encode_source(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._encode(self._source, texts)
+
+    def decode(self, ids: Sequence[Sequence[int]]) -> list[str]:
+        return [
+            "".join(map(self._pieces.__getitem__, row)).replace(SPACE, " ").strip() for row in ids
+        ]
+
+    def vocabulary(self) -> dict[int, str]:
+        return self._pieces
+
+    def _encode(
+        self, side: sentencepiece.SentencePieceProcessor, texts: Sequence[str]
+    ) -> list[list[int]]:
+        rows = side.encode(list(texts), out_type=str, num_threads=threads_for(texts))
+        return [[self._ids.get(piece, self._unknown) for piece in row] for row in rows]
+
+
+IMPORTED_TYPES: dict[str, type[TokenizersPieces | MarianPieces]] = {
+    "huggingface": TokenizersPieces,
+    "marian": MarianPieces,
+}
