@@ -14,12 +14,9 @@ from s2s.ops.cpu.products import PRODUCTS
 
 REFERENCE = Operations(torch.float32)
 TOLERANCE = {"fp32": 1e-5, "bf16": 1e-2, "int16": 1e-3, "int8": 5e-2}
-needs_avx2 = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="needs AVX2")
 
 
-@pytest.fixture(
-    params=["fp32", "bf16", *(pytest.param(n, marks=needs_avx2) for n in ("int16", "int8"))]
-)
+@pytest.fixture(params=list(TOLERANCE))
 def precision(request):
     return request.param
 
@@ -74,7 +71,6 @@ def test_products_do_not_overflow_on_the_worst_inputs(precision, size, flips):
         assert error(multiply(precision, a, a.T, flips) / size**2, expected) < 0.05
 
 
-@needs_avx2
 @pytest.mark.parametrize("precision", ["int16", "int8"])
 def test_integer_rows_do_not_depend_on_each_other(precision):
     a, b = torch.randn(50, 96) * torch.logspace(-6, 6, 50)[:, None], torch.randn(96, 40)
@@ -161,48 +157,35 @@ def test_reference_attention_keeps_sequences_apart():
     assert error(together[:3], (x[:3] @ x[:3].T / math.sqrt(8)).softmax(-1) @ x[:3]) < 1e-5
 
 
-@pytest.mark.parametrize(("heads", "size"), [(4, 32), (3, 10)])
-def test_attend_cached(heads, size):
-    queries, memory = torch.randn(5, heads * size), torch.randn(60, 2 * heads * size)
-    arguments = (
-        queries,
-        memory,
-        torch.randint(60, (5, 40)),
-        torch.tensor([1, 16, 17, 40, 3]),
-        heads,
-    )
-    actual = CpuOperations("fp32").attend_cached(*arguments)
-    assert error(actual, REFERENCE.attend_cached(*arguments)) < 1e-5
+def test_reference_attention_adds_a_bias_by_distance():
+    offsets, bias = torch.tensor([0, 5]), torch.tensor([[1.0, 2, 3, 4, 5]])
+    memory = torch.cat([torch.zeros(5, 5), torch.eye(5)], 1)
+    weights = REFERENCE.attend(torch.ones(5, 5), memory, offsets, offsets, 1, bias=bias)
+    assert error(weights[1], torch.tensor([2.0, 3, 4, 5, 5]).softmax(0)) < 1e-6
 
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 def test_output_loss(precision, smoothing, monkeypatch):
     monkeypatch.setattr(backward, "LOGITS_AT_ONCE", 1)
     x, weight = torch.randn(601, 24, requires_grad=True), torch.randn(203, 24, requires_grad=True)
-    targets = torch.randint(203, (601,))
+    targets, bias = torch.randint(203, (601,)), torch.randn(203, requires_grad=True)
     tuned = CpuOperations(precision)
     assert_same_with_gradients(
-        lambda ops: ops.output_loss(x, weight, None, targets, smoothing)[0],
+        lambda ops: ops.output_loss(x, weight, bias, targets, smoothing)[0],
         tuned,
-        [x, weight],
+        [x, weight, bias],
         2 * TOLERANCE[precision],
     )
     for loss, amount in zip(
-        tuned.output_loss(x, weight, None, targets, smoothing), (smoothing, 0), strict=True
+        tuned.output_loss(x, weight, bias, targets, smoothing), (smoothing, 0), strict=True
     ):
-        expected = nn.functional.cross_entropy(x @ weight.T, targets, label_smoothing=amount)
+        expected = nn.functional.cross_entropy(x @ weight.T + bias, targets, label_smoothing=amount)
         assert error(loss / 601, expected) < TOLERANCE[precision]
-
-
-def test_output_top():
-    arguments = (torch.randn(9, 24), torch.randn(203, 24), None, 5, torch.arange(0, 203, 3))
-    values, ids = CpuOperations("fp32").output_top(*arguments)
-    expected_values, expected_ids = REFERENCE.output_top(*arguments)
-    assert torch.equal(ids, expected_ids)
-    assert error(values, expected_values) < 1e-5
 
 
 def test_packed_sequences_shift_within_themselves():
     packed = Packed.of([[5, 6, 7], [8], [9, 4]])
     assert packed.positions().tolist() == [0, 1, 2, 0, 0, 1]
     assert packed.shifted(1).values.tolist() == [1, 5, 6, 1, 1, 9]
+    joined = packed.without_last().followed_by(packed.without_first())
+    assert [part.tolist() for part in joined.split(joined.values)] == [[5, 6, 6, 7], [], [9, 4]]

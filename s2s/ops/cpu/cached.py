@@ -5,12 +5,24 @@ the next four.
 """
 
 import numpy as np
-from numba import int64, prange
+from numba import int64, prange, uint64
 
 from s2s.ops.cpu.attention import weigh
 from s2s.ops.cpu.jit import Array, inlined, kernel, routine
-from s2s.ops.cpu.memory import load, load_whole, prefetch, store
+from s2s.ops.cpu.memory import (
+    from_pair_order,
+    load,
+    load_pair,
+    load_whole,
+    prefetch,
+    store,
+    store_totals,
+    store_whole,
+    to_pair_order,
+)
 from s2s.ops.cpu.vectors import LANES, Vector, floats, total
+
+PAIR = 2 * LANES
 
 
 @kernel
@@ -22,105 +34,132 @@ def attend(
     threads = len(scratch)
     for thread in prange(threads):
         # Neighbouring rows are the beams of one input, and share most of their memory.
-        for row in range(len(out) * thread // threads, len(out) * (thread + 1) // threads):
-            _attend_row(
-                queries,
-                memory,
-                slots,
-                lengths,
-                bias,
-                newest,
-                out,
-                scratch,
-                int64(row),
-                int64(thread),
-            )
+        rows = int64(len(out) * thread // threads), int64(len(out) * (thread + 1) // threads)
+        _attend_rows(
+            queries, memory, slots, lengths, bias, newest, out, scratch, rows, int64(thread)
+        )
+
+
+@routine
+def _attend_rows(
+    queries: Array, memory: Array, slots: Array, lengths: Array, bias: Array, newest: Array,
+    out: Array, scratch: Array, rows: tuple[int, int], thread: int,
+) -> None:  # fmt: skip
+    width, heads = out.shape[1], scratch.shape[1]
+    size = width // heads
+    for row in range(rows[0], rows[1]):
+        length = lengths[row]
+        weights = scratch[thread, :, : (length + LANES - 1) // LANES * LANES]
+        for j in range(0, 2 * width if len(newest) else 0, LANES):
+            store(memory, slots[row, length - 1], j, load(newest, row, j))
+        if size % PAIR:
+            _attend_plainly(queries, memory, slots, length, bias, out, weights, row)
+            continue
+        # The row of `out` holds the scaled query, and then the sums, in the order of `load_pair`.
+        scale = floats(1 / np.sqrt(size))
+        for j in range(0, width, PAIR):
+            first, second = load_whole(queries, row, j), load_whole(queries, row, j + LANES)
+            _store_pair(out, row, j, to_pair_order(memory, first * scale, second * scale))
+        for place in range(0, length, 4):
+            more = place + 4 < length
+            coming = _four(slots, row, place + 4 if more else 0, length), 0 if more else width
+            _score_four(out, row, memory, _four(slots, row, place, length), coming, weights, place)
+        for head in range(heads):
+            weigh(weights, head, length, bias, head, length - 1)
+        for j in range(0, width, LANES):
+            store_whole(out, row, j, floats(0))
+        for place in range(0, length, 4):
+            coming = _four(slots, row, place + 4, length), width
+            if place + 4 >= length and row + 1 < rows[1]:
+                coming = _four(slots, row + 1, 0, lengths[row + 1]), 0
+            _add_four(out, row, memory, _four(slots, row, place, length), coming, weights, place)
+        for j in range(0, width, PAIR):
+            first, second = load_pair(out, row, j)
+            _store_pair(out, row, j, from_pair_order(memory, first, second))
+
+
+@inlined
+def _store_pair(out: Array, row: int, column: int, pair: tuple[Vector, Vector]) -> None:
+    store_whole(out, row, column, pair[0])
+    store_whole(out, row, column + LANES, pair[1])
 
 
 @inlined
 def _four(slots: Array, row: int, place: int, length: int) -> tuple[int, int, int, int]:
     """Places past the end repeat the last."""
+    last = length - 1
     return (
-        slots[row, min(place, length - 1)], slots[row, min(place + 1, length - 1)],
-        slots[row, min(place + 2, length - 1)], slots[row, min(place + 3, length - 1)],
+        slots[row, uint64(min(place, last))], slots[row, uint64(min(place + 1, last))],
+        slots[row, uint64(min(place + 2, last))], slots[row, uint64(min(place + 3, last))],
     )  # fmt: skip
 
 
 @inlined
-def _load_four(memory: Array, slots: Array, column: int, whole: bool) -> tuple[Vector, ...]:
-    a, b, c, d = slots
-    if whole:
-        return (
-            load_whole(memory, a, column), load_whole(memory, b, column),
-            load_whole(memory, c, column), load_whole(memory, d, column),
-        )  # fmt: skip
-    return (
-        load(memory, a, column),
-        load(memory, b, column),
-        load(memory, c, column),
-        load(memory, d, column),
-    )
+def _prefetch_four(memory: Array, coming: Array, column: int) -> None:
+    slots, start = coming
+    for slot in slots:
+        prefetch(memory, slot, start + column)
 
 
 @inlined
-def _prefetch_four(memory: Array, slots: Array, start: int, stop: int) -> None:
-    for column in range(start, stop, 64 // memory.itemsize):
-        for slot in slots:
-            prefetch(memory, slot, column)
+def _score_four(
+    queries: Array, row: int, memory: Array, slots: Array, coming: Array, weights: Array, place: int
+) -> None:
+    size = queries.shape[1] // len(weights)
+    for head in range(uint64(len(weights))):
+        s0 = s1 = s2 = s3 = floats(0)
+        for j in range(int64(head) * size, int64(head) * size + size, PAIR):
+            _prefetch_four(memory, coming, j)
+            q = load_pair(queries, row, j)
+            s0 = _dot(s0, q, load_pair(memory, slots[0], j))
+            s1 = _dot(s1, q, load_pair(memory, slots[1], j))
+            s2 = _dot(s2, q, load_pair(memory, slots[2], j))
+            s3 = _dot(s3, q, load_pair(memory, slots[3], j))
+        store_totals(weights, head, place, (s0, s1, s2, s3))
+
+
+@inlined
+def _dot(sums: Vector, a: tuple[Vector, Vector], b: tuple[Vector, Vector]) -> Vector:
+    return sums + a[0] * b[0] + a[1] * b[1]
+
+
+@inlined
+def _add_four(
+    out: Array, row: int, memory: Array, slots: Array, coming: Array, weights: Array, place: int
+) -> None:
+    width = out.shape[1]
+    size = width // len(weights)
+    for head in range(uint64(len(weights))):
+        for j in range(int64(head) * size, int64(head) * size + size, PAIR):
+            _prefetch_four(memory, coming, j)
+            first, second = load_pair(out, row, j)
+            for i in range(4):
+                values, weight = (
+                    load_pair(memory, slots[i], width + j),
+                    weights[head, uint64(place + i)],
+                )
+                first, second = first + values[0] * weight, second + values[1] * weight
+            _store_pair(out, row, j, (first, second))
 
 
 @routine
-def _attend_row(
-    queries: Array, memory: Array, slots: Array, lengths: Array, bias: Array, newest: Array,
-    out: Array, scratch: Array, row: int, thread: int,
-) -> None:  # fmt: skip
-    length, width, heads = lengths[row], out.shape[1], scratch.shape[1]
-    weights = scratch[thread, :, : (length + LANES - 1) // LANES * LANES]
-    if len(newest):
-        for j in range(0, 2 * width, LANES):
-            store(memory, slots[row, length - 1], j, load(newest, row, j))
-    # Each is compiled twice, so that the usual heads take no test for a last, short vector.
-    if width // heads % LANES:
-        _attend_heads(queries, memory, slots, length, bias, out, weights, row, False)
-    else:
-        _attend_heads(queries, memory, slots, length, bias, out, weights, row, True)
-
-
-@inlined
-def _attend_heads(
+def _attend_plainly(
     queries: Array, memory: Array, slots: Array, length: int, bias: Array, out: Array,
-    weights: Array, row: int, whole: bool,
+    weights: Array, row: int,
 ) -> None:  # fmt: skip
-    width, heads = out.shape[1], len(weights)
-    size = width // heads
-    scale = np.float32(1 / np.sqrt(size))
-    for place in range(0, length, 4):
-        now, more = _four(slots, row, place, length), place + 4 < length
-        coming, shift = _four(slots, row, place + 4 if more else 0, length), 0 if more else width
-        for head in range(heads):
-            start, stop = head * size, (head + 1) * size
-            _prefetch_four(memory, coming, shift + start, shift + stop)
-            s0 = s1 = s2 = s3 = floats(0)
+    """For heads of any size."""
+    width = out.shape[1]
+    size = width // len(weights)
+    for head in range(len(weights)):
+        start, stop = head * size, (head + 1) * size
+        for place in range(length):
+            sums = floats(0)
             for j in range(start, stop, LANES):
-                q = load_whole(queries, row, j) if whole else load(queries[:, :stop], row, j)
-                k0, k1, k2, k3 = _load_four(memory, now, j, whole)
-                s0, s1, s2, s3 = s0 + q * k0, s1 + q * k1, s2 + q * k2, s3 + q * k3
-            weights[head, place], weights[head, place + 1] = total(s0) * scale, total(s1) * scale
-            weights[head, place + 2], weights[head, place + 3] = (
-                total(s2) * scale,
-                total(s3) * scale,
-            )
-    for head in range(heads):
+                sums += load(queries[:, :stop], row, j) * load(memory, slots[row, place], j)
+            weights[head, place] = total(sums) / np.sqrt(size)
         weigh(weights, head, length, bias, head, length - 1)
-    for place in range(0, length, 4):
-        now, coming = _four(slots, row, place, length), _four(slots, row, place + 4, length)
-        for head in range(heads):
-            start, stop = head * size, (head + 1) * size
-            _prefetch_four(memory, coming, width + start, width + stop)
-            w0, w1 = floats(weights[head, place]), floats(weights[head, place + 1])
-            w2, w3 = floats(weights[head, place + 2]), floats(weights[head, place + 3])
-            own = out[:, :stop]
-            for j in range(start, stop, LANES):
-                v0, v1, v2, v3 = _load_four(memory, now, width + j, whole)
-                sums = load(own, row, j) if place else floats(0)
-                store(own, row, j, sums + w0 * v0 + w1 * v1 + w2 * v2 + w3 * v3)
+        for j in range(start, stop, LANES):
+            sums = floats(0)
+            for place in range(length):
+                sums += load(memory, slots[row, place], width + j) * weights[head, place]
+            store(out[:, :stop], row, j, sums)

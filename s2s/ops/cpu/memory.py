@@ -22,7 +22,10 @@ from s2s.ops.cpu.vectors import (
     Typed,
     broadcast,
     call,
+    halves,
 )
+
+_PAIR = types.UniTuple(FLOATS, 2)
 
 
 def address(builder: Any, matrix: Any, row: Any, column: Any, unit: Any, pointee: Any) -> Any:
@@ -118,6 +121,74 @@ def store(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Typed
                 call(builder, place.masked("store"), ir.VoidType(), stored, pointer, INT(1), mask)
 
     return types.none(matrix, row, column, FLOATS), generate
+
+
+@intrinsic
+def store_whole(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Typed:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        place = _Place(context, builder, signature, values)
+        builder.store(place.narrowed(values[3]), place.pointer(place.lanes), align=1)
+
+    return types.none(matrix, row, column, FLOATS), generate
+
+
+@intrinsic
+def store_totals(typing: Any, matrix: Any, row: Any, column: Any, vectors: Any) -> Typed:
+    """Write the sum of each of four vectors, side by side, sharing the work of adding lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        parts = cgutils.unpack_tuple(builder, values[3])
+        for _ in range(2):
+            parts = [builder.fadd(*halves(builder, part)) for part in parts]
+        picks = [ir.Constant(ir.VectorType(INT, 4), list(range(n, 8, 2))) for n in (0, 1)]
+        while len(parts) > 1:
+            first, second, *parts = parts
+            parts.append(builder.fadd(*(builder.shuffle_vector(first, second, p) for p in picks)))
+        pointer = _Place(context, builder, signature, values).pointer(parts[0].type)
+        builder.store(parts[0], pointer, align=1)
+
+    return types.none(matrix, row, column, types.UniTuple(FLOATS, 4)), generate
+
+
+@intrinsic
+def load_pair(typing: Any, matrix: Any, row: Any, column: Any) -> Typed:
+    """Two vectors' worth from `column`, which must all exist, in the order that loads fastest.
+
+    For bfloat16, that is the even places and then the odd ones.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = _Place(context, builder, signature, values)
+        pointer = place.pointer(place.lanes)
+        if matrix.dtype == types.float32:
+            pair = [builder.load(builder.gep(pointer, [INT(i)]), align=1) for i in (0, 1)]
+        else:
+            words = builder.load(builder.bitcast(pointer, INT_LANES.as_pointer()), align=1)
+            even = builder.shl(words, broadcast(builder, INT(16)))
+            odd = builder.and_(words, broadcast(builder, INT(-1 << 16)))
+            pair = [builder.bitcast(bits, FLOAT_LANES) for bits in (even, odd)]
+        return context.make_tuple(builder, _PAIR, pair)
+
+    return _PAIR(matrix, row, column), generate
+
+
+def _reordering(order: list[int]) -> Any:
+    def define(typing: Any, like: Any, first: Any, second: Any) -> Typed:
+        picks = order if like.dtype == types.uint16 else list(range(2 * LANES))
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            masks = (ir.Constant(INT_LANES, picks[n : n + LANES]) for n in (0, LANES))
+            pair = [builder.shuffle_vector(*values[1:], mask) for mask in masks]
+            return context.make_tuple(builder, _PAIR, pair)
+
+        return _PAIR(like, FLOATS, FLOATS), generate
+
+    return intrinsic(define)
+
+
+to_pair_order = _reordering([*range(0, 2 * LANES, 2), *range(1, 2 * LANES, 2)])
+"""`to_pair_order(matrix, first, second)`: two vectors, as `load_pair` would give them from it."""
+from_pair_order = _reordering([i // 2 + i % 2 * LANES for i in range(2 * LANES)])
 
 
 @intrinsic

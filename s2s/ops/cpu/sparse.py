@@ -12,7 +12,7 @@ from torch import Tensor
 
 from s2s.ops.cpu.jit import Array, as_array, routine
 from s2s.ops.cpu.memory import load, load_whole, store
-from s2s.ops.cpu.vectors import LANES, floats, nonzero_lanes, trailing_zeros
+from s2s.ops.cpu.vectors import LANES, floats, if_greater, nonzero_lanes, total, trailing_zeros
 
 COLUMNS = 4 * LANES
 """Computed together."""
@@ -33,8 +33,12 @@ def by_input(weight: Tensor, precision: str) -> tuple[np.ndarray, np.ndarray]:
 
 @routine
 def find_nonzero(x: Array, row: int, places: Array, most: int) -> int:
-    """List a row's columns that are not zero, and count them, giving up when past `most`."""
-    count = 0
+    """List and count a row's columns that are not zero, or soon give a count above `most`."""
+    counts, count = floats(0), 0
+    for j in range(0, x.shape[1], LANES):
+        counts += if_greater(load(x, row, j), 0.0, 1.0, 0.0)
+    if total(counts) > most:
+        return most + 1
     for first in range(0, x.shape[1], COLUMNS):
         found = uint64(0)
         for j in range(0, COLUMNS, LANES):
@@ -42,8 +46,6 @@ def find_nonzero(x: Array, row: int, places: Array, most: int) -> int:
         while found:
             places[uint64(count)] = first + trailing_zeros(found)
             count, found = count + 1, found & (found - uint64(1))
-        if count > most:
-            break
     return count
 
 

@@ -21,13 +21,15 @@ from s2s.ops.cpu.memory import (
     store_words,
 )
 from s2s.ops.cpu.quantize import BLOCK, Layout
-from s2s.ops.cpu.vectors import LANES, Vector, from_bits, ints, to_floats
+from s2s.ops.cpu.vectors import LANES, Vector, floats, from_bits, ints, multiply_add, to_floats
 
 STRIPE = 256  # Columns that are computed together: a block of them is half of a 512 kB L2 cache.
 MIN_ROWS = 96  # Enough for a thread to repay its reading of every column.
 
 # Tuples whose length is the number of rows in a tile.
 _FULL, _PAIR = (0,) * TILE, (0, 0)
+# Up to this many rows are faster in pairs, whose two sums each wait on their last instruction.
+_FEW = 4 if TILE == 6 else 2
 # Words whose products with bytes are summed from one start.
 _RUN = LANES if SHORT_SUMS else BLOCK // 4
 
@@ -96,7 +98,7 @@ def multiply_tile(
 
     `right` is the fields of `Panels`, and `step` is as in `gain`.
     """
-    if len(out) > 4:
+    if len(out) > _FEW:
         _multiply_rows(_FULL, left, left_scales, step, row, right, first, block, out, add)
         return
     for i in range(0, len(out), 2):
@@ -119,11 +121,12 @@ def _multiply_rows(
         scale = load_whole(right_scales, block, panel * LANES)
         for i in range(len(shape)):
             if i < len(out):
-                values = from_bits(sums[i])
+                values = load(out, i, column) if add else floats(0)
                 if is_integral(panels):
-                    values = to_floats(sums[i]) * (scale * left_scales[block, row + i])
-                if add:
-                    values += load(out, i, column)
+                    both = scale * left_scales[block, row + i]
+                    values = multiply_add(to_floats(sums[i]), both, values)
+                else:
+                    values += from_bits(sums[i])
                 store(out, i, column, values)
 
 

@@ -135,6 +135,10 @@ if_greater = lanewise(
     FLOATS, FLOATS, lambda b, x, y, yes, no: b.select(b.fcmp_ordered(">", x, y), yes, no)
 )
 """`if_greater(x, y, yes, no)` is `yes if x > y else no`, in each lane."""
+multiply_add = lanewise(
+    FLOATS, FLOATS, lambda b, x, y, z: call(b, "llvm.fmuladd.v16f32", x.type, x, y, z)
+)
+"""`x * y + z`, rounded the same way wherever it stands, which the operators are not."""
 total = lanewise(FLOATS, types.float32, lambda b, x: _fold(b, x, b.fadd))
 largest = lanewise(FLOATS, types.float32, lambda b, x: _fold(b, x, lambda *v: _larger(b, *v)))
 nonzero_lanes = lanewise(

@@ -1,0 +1,126 @@
+"""The fused kernels that decode, against the plain torch reference."""
+
+import math
+
+import pytest
+import torch
+from torch import nn
+
+from s2s.ops import Operations
+from s2s.ops.cpu.operations import CpuOperations
+
+REFERENCE = Operations(torch.float32)
+TOLERANCE = {"fp32": 1e-5, "bf16": 1e-2, "int16": 1e-3, "int8": 5e-2}
+NONE = torch.empty(0, dtype=torch.int64)
+
+
+@pytest.fixture(params=list(TOLERANCE))
+def precision(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def inference():
+    threads = torch.get_num_threads()
+    torch.manual_seed(0)
+    torch.set_num_threads(2)
+    with torch.no_grad():
+        yield
+    torch.set_num_threads(threads)
+
+
+def error(actual, expected):
+    return ((actual - expected).norm() / expected.norm()).item()
+
+
+def mixed_rows(count, width):
+    """Rows from all zeros to none, in no order."""
+    return torch.randn(count, width) * (torch.rand(count, width) < torch.rand(count, 1) ** 3 - 0.01)
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 3), (3, 40, 52), (29, 600, 300), (500, 64, 17)])
+@pytest.mark.parametrize("norm", [None, nn.LayerNorm, nn.RMSNorm])
+def test_project(precision, shape, norm):
+    rows, inputs, outputs = shape
+    x, linear = torch.randn(rows, inputs) + 1, nn.Linear(inputs, outputs, bias=norm is None)
+    options = {"residual": torch.randn(rows, outputs) / 10, "norm": norm and norm(inputs, 1e-2)}
+    for parameter in options["norm"].parameters() if norm else ():
+        parameter += torch.randn(inputs)
+    actual = CpuOperations(precision).project(x, linear, **options)
+    assert error(actual, REFERENCE.project(x, linear, **options)) < TOLERANCE[precision]
+
+
+@pytest.mark.parametrize("activation", ["relu", "gelu", "gelu_tanh", "silu"])
+@pytest.mark.parametrize("gated", [False, True])
+def test_activations(activation, gated):
+    x, linear = torch.randn(50, 20) * torch.logspace(-2, 3, 50)[:, None], nn.Linear(20, 70)
+    actual, expected = (
+        operations.project(x, linear, activation=activation, gated=gated)
+        for operations in (CpuOperations("fp32"), REFERENCE)
+    )
+    assert max(map(error, actual, expected)) < 1e-5
+
+
+@pytest.mark.parametrize("rows", [7, 400])
+def test_rows_that_are_mostly_zero(precision, rows):
+    x, linear = mixed_rows(rows, 700), nn.Linear(700, 150)
+    actual = CpuOperations(precision).project(x, linear, mostly_zero=True)
+    assert max(map(error, actual, REFERENCE.project(x, linear))) < TOLERANCE[precision]
+
+
+def test_a_row_gives_the_same_bits_in_any_batch_on_any_threads(precision):
+    x, linear, tuned = mixed_rows(400, 1100), nn.Linear(1100, 900), CpuOperations(precision)
+
+    def results(rows):
+        top = tuned.output_top(x[rows], linear.weight, linear.bias, 3, NONE)
+        return torch.cat([tuned.project(x[rows], linear, mostly_zero=True), *top], dim=1)
+
+    together = results(slice(None))
+    for threads, rows in [
+        (2, slice(5, 6)),
+        (2, slice(1, 40)),
+        (1, slice(2, 5)),
+        (1, slice(3, 300)),
+    ]:
+        torch.set_num_threads(threads)
+        assert torch.equal(results(rows), together[rows])
+
+
+@pytest.mark.parametrize(("rows", "vocabulary"), [(2, 9), (9, 1003), (400, 300)])
+def test_output_top(precision, rows, vocabulary):
+    weight, bias = torch.randn(vocabulary, 24), torch.randn(vocabulary)
+    arguments = torch.randn(rows, 24), weight, bias, 5, torch.arange(0, vocabulary, 3)
+    values, ids = CpuOperations(precision).output_top(*arguments)
+    expected_values, expected_ids = REFERENCE.output_top(*arguments)
+    assert torch.equal(ids, expected_ids)
+    assert error(values, expected_values) < TOLERANCE[precision]
+
+
+def test_output_top_marks_a_lack_of_tokens_and_damaged_weights(precision):
+    x, weight, tuned = torch.randn(1, 8), torch.randn(4, 8), CpuOperations(precision)
+    values, _ = tuned.output_top(x, weight, None, 3, torch.tensor([0, 2]))
+    assert values.isfinite().tolist() == [[True, True, False]]
+    damaged = weight.index_fill(0, torch.tensor([3]), math.nan)
+    assert not tuned.output_top(x, damaged, None, 1, NONE)[0].isfinite().any()
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attend_with_a_bias_by_distance(causal):
+    offsets, bias = torch.tensor([0, 1, 30, 35]), torch.randn(3, 13)
+    arguments = torch.randn(35, 30), torch.randn(35, 60), offsets, offsets, 3, causal, bias
+    assert error(CpuOperations("fp32").attend(*arguments), REFERENCE.attend(*arguments)) < 1e-5
+
+
+@pytest.mark.parametrize(("heads", "size"), [(4, 32), (2, 64), (3, 10)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 1e-2)])
+@pytest.mark.parametrize("writes", [False, True])
+def test_attend_cached(heads, size, dtype, tolerance, writes):
+    queries, memory = torch.randn(5, heads * size), torch.randn(65, 2 * heads * size).to(dtype)
+    slots, lengths = torch.randint(60, (5, 40)).int(), torch.tensor([1, 16, 17, 40, 3])
+    slots[range(5), lengths - 1] = torch.arange(60, 65).int()
+    more = (torch.randn(heads, 21), torch.randn(5, 2 * heads * size)) if writes else ()
+    expected_memory = memory.clone()
+    expected = REFERENCE.attend_cached(queries, expected_memory, slots, lengths, heads, *more)
+    actual = CpuOperations("fp32").attend_cached(queries, memory, slots, lengths, heads, *more)
+    assert error(actual, expected) < tolerance
+    assert error(memory.float(), expected_memory.float()) < tolerance
