@@ -90,4 +90,5 @@ class T5(Family):
             pair = re.fullmatch(r"translation_([a-z]+)_to_([a-z]+)", task)
             if pair and isinstance(settings, dict) and isinstance(settings.get("prefix"), str):
                 found[pair[1], pair[2]] = settings["prefix"]
-        return found
+        # With several source languages, a target language would not settle which prompt to use.
+        return found if len({source for source, _ in found}) == 1 else {}

@@ -30,6 +30,7 @@ def import_tokenizer(
         source_end=[],
         opening=generation.opening,
         prompts={target: text for (_, target), text in family.prompts().items()},
+        prompts_from=next((language for language, _ in family.prompts()), ""),
         continues=generation.continues,
         tidy_spaces=settings.get("clean_up_tokenization_spaces", False),
     )
@@ -43,7 +44,7 @@ def _from_json(source: Source, settings: Document, kind: str, given: Conventions
     stored = json.loads(backend.to_str())
     model, added = stored["model"], stored["added_tokens"]
     named = {token_text(settings.values.get(f"{role}_token")) for role in _CONTROL_ROLES}
-    controls = {*map(backend.token_to_id, filter(None, [*named, *_USUAL_CONTROLS]))}
+    controls = {token["id"] for token in added if token["content"] in {*named, *_USUAL_CONTROLS}}
     special = {token["id"] for token in added if token["special"]}
     controls = controls & special | {given.bos_id, given.eos_id}
     # Other special tokens, such as <mask> and <extra_id_0>, are there to be typed.

@@ -80,7 +80,7 @@ def _from_merges(source: Source, kind: str) -> tokenizers.Tokenizer:
         backend.add_special_tokens(["<|endoftext|>"])
         return backend
     backend.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>", AddedToken("<mask>", lstrip=True)])
-    end, start = ((token, backend.token_to_id(token)) for token in ("</s>", "<s>"))
+    end, start = ((token, backend.get_vocab()[token]) for token in ("</s>", "<s>"))
     backend.post_processor = processors.RobertaProcessing(end, start)
     return backend
 

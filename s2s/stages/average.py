@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from s2s.errors import S2SError
+from s2s.stages.convert import resolve
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.manifest import Link, Manifest
 from s2s.store.model import (
@@ -40,7 +41,8 @@ def average(
 
     Floats are summed in float64. Everything else, such as integer buffers, is the newest model's.
     """
-    chosen = sorted(_choose(models, best, last), key=lambda m: m.manifest.details.get("step", 0))
+    chosen = _choose([resolve(model) for model in models], best, last)
+    chosen.sort(key=lambda model: model.manifest.details.get("step", 0))
     newest = chosen[-1]
     for model in chosen:
         _check_alike(model, newest)
@@ -93,6 +95,11 @@ def _choose(paths: Sequence[PathLike], best: int | None, last: int | None) -> li
 
 def _check_alike(model: Artifact, newest: Artifact) -> None:
     ours, theirs = read_config(model), read_config(newest)
+    # An imported model leaves out the settings that it has no use for; its fine-tunings list all.
+    ours["model"], theirs["model"] = (
+        theirs["model"] | ours["model"],
+        ours["model"] | theirs["model"],
+    )
     for key in ("family", "model", "tokenizer"):
         if ours.get(key) != theirs.get(key):
             what = "tokenizers" if key == "tokenizer" else "shapes"

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from s2s.errors import S2SError
 from s2s.schema import SPLITS
+from s2s.stages.convert import resolve
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.manifest import MANIFEST, FileEntry
 from s2s.store.shards import read_batches, split_sizes
@@ -61,7 +62,7 @@ def inspect(artifact: PathLike, split: str | None = None) -> Description:
     >>> inspect("my-data").splits
     {'train': 29000, 'valid': 1014, 'test': 1000}
     """
-    found = Artifact.open_unchecked(artifact)
+    found = Artifact.open_unchecked(resolve(artifact))
     manifest = found.manifest
     splits = _splits(found, split)
     damaged = found.damaged_files()
@@ -98,7 +99,7 @@ def rows(artifact: PathLike, split: str | None = None) -> Iterator[Row]:
 
     Rows that prepare rejected come only when `split` names them.
     """
-    found = Artifact.open(artifact)
+    found = Artifact.open(resolve(artifact))
     splits = list(_splits(found, split))
     if found.manifest.kind == "run":
         yield from _log_entries(found)

@@ -1,7 +1,9 @@
 """`tokenize`: a dataset with a tokenizer, and every row as the ids that a model takes."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator
+from difflib import get_close_matches
 from itertools import chain
 from typing import Any
 
@@ -12,11 +14,12 @@ import pyarrow.compute as pc
 from s2s.errors import S2SError, unknown_name
 from s2s.progress import progress
 from s2s.schema import SPLITS
+from s2s.stages.convert import resolve
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.publish import Draft, Recipe, publish
 from s2s.store.shards import ShardWriter, read_batches, split_sizes
 from s2s.text.pieces import PIECE_TYPES
-from s2s.text.tokenizer import Tokenizer
+from s2s.text.tokenizer import Tokenizer, base_language, list_characters
 from s2s.text.vocabulary import MAX_SIZE, train_tokenizer
 
 log = logging.getLogger(__name__)
@@ -27,6 +30,8 @@ SAMPLE_BYTES = 32 << 20
 """About this much training text, drawn evenly from all shards, is what a vocabulary is fit to."""
 
 _SIDES = ("source", "target")
+_LOSSES = ("rows_with_unk", "unknown_characters")
+_NOTED_CHARACTERS = 20
 _ID_COLUMNS = ("source_ids", "target_ids")
 # Sources this short on average, with few spaces and few distinct characters, are single words.
 _WORD_CHARACTERS, _WORD_SPACES, _WORD_ALPHABET = 16, 0.2, 256
@@ -51,8 +56,9 @@ def tokenize(
     if like is not None:
         if vocab_size is not None or type is not None:
             raise S2SError("--like reuses a tokenizer as it is; leave out --vocab-size and --type")
-        reused = Tokenizer.load(Artifact.open(like, "dataset", "run", "model").path)
+        reused = Tokenizer.load(Artifact.open(resolve(like), "dataset", "run", "model").path)
         _check_languages(source, reused, like)
+        reused.warns = False  # The report has the whole count.
         options = {"like": reused.digest}
     else:
         reused, type = None, type or DEFAULT_TYPE
@@ -92,7 +98,11 @@ def _target_languages(dataset: Artifact) -> list[str]:
 
 def _check_languages(dataset: Artifact, tokenizer: Tokenizer, like: PathLike) -> None:
     wanted = _target_languages(dataset)
-    missing = [language for language in wanted if language not in tokenizer.languages]
+    if tokenizer.imported:
+        _report_requests(dataset, tokenizer, like)
+    if tokenizer.imported and (wanted == [""] or len(wanted) == len(tokenizer.languages) == 1):
+        return  # Sources may bring their own tags, and encoding refuses a tag that is wrong.
+    missing = [n for n in wanted if n not in tokenizer.languages and not tokenizer.prompt(n)]
     if missing == [""] and tokenizer.languages:
         raise S2SError(
             f"{like}: translates into {', '.join(tokenizer.languages)}, but the target language "
@@ -101,8 +111,29 @@ def _check_languages(dataset: Artifact, tokenizer: Tokenizer, like: PathLike) ->
     if missing and (tokenizer.languages or len(wanted) > 1):
         raise S2SError(
             f"{like}: has no tag for {', '.join(missing)}, which {dataset} translates into; "
-            "learn a new tokenizer, without --like"
+            + _remedy(tokenizer, missing)
         )
+
+
+def _remedy(tokenizer: Tokenizer, missing: list[str]) -> str:
+    if not tokenizer.imported:
+        return "learn a new tokenizer, without --like"
+    if nearest := get_close_matches(missing[0], tokenizer.languages, n=1, cutoff=0):
+        return f"prepare it with --langs and the model's own names, such as {nearest[0]}"
+    return "begin each source with an instruction, and prepare it with no languages"
+
+
+def _report_requests(dataset: Artifact, tokenizer: Tokenizer, like: PathLike) -> None:
+    """Say which prompts go before the sources. Decoding will put the same ones there."""
+    for source, target in dataset.manifest.details["pairs"]:
+        if prompt := tokenizer.prompt(target):
+            log.info("%s-%s: sources will begin with %r", source or "?", target, prompt)
+            asked = tokenizer.conventions.prompts_from
+            if source and asked != base_language(source):
+                log.warning(
+                    "%s knows that prompt as a request to translate from %s; "
+                    "it needs fine-tuning to translate from %s", like, asked, source,
+                )  # fmt: skip
 
 
 def _learn(dataset: Artifact, type: str, vocab_size: int | None) -> Tokenizer:
@@ -146,11 +177,15 @@ def _are_single_words(texts: list[str]) -> bool:
 def _write_splits(dataset: Artifact, tokenizer: Tokenizer, draft: Draft) -> dict[str, Any]:
     """Write every split with its ids; return the splits' statistics, token counts added."""
     sizes = split_sizes(dataset)
-    statistics = {split: dict(kept) for split, kept in dataset.manifest.details["splits"].items()}
+    statistics = {
+        split: {name: value for name, value in kept.items() if name not in _LOSSES}
+        for split, kept in dataset.manifest.details["splits"].items()
+    }
     done = 0
     with progress("encode", total=sum(sizes.values())) as update:
         for split in sizes:
             lengths = {f"{side}_{what}": 0 for what in ("tokens", "max_tokens") for side in _SIDES}
+            lost_rows, lost = 0, Counter[str]()
             with ShardWriter(draft, split) as writer:
                 for batch in _encoded_batches(dataset, split, tokenizer):
                     writer.write(batch)
@@ -159,11 +194,30 @@ def _write_splits(dataset: Artifact, tokenizer: Tokenizer, draft: Draft) -> dict
                         longest = f"{side}_max_tokens"
                         lengths[f"{side}_tokens"] += int(counts.sum())
                         lengths[longest] = max(lengths[longest], int(counts.max()))
+                    if split in SPLITS and tokenizer.conventions.unknown_id is not None:
+                        for characters in _losses(batch, tokenizer):
+                            lost_rows += 1
+                            lost.update(characters)
                     done += batch.num_rows
                     update(done, f"{done:,} rows")
             if split in SPLITS:
                 statistics[split] |= lengths
+            if lost_rows:
+                commonest = [character for character, _ in lost.most_common(_NOTED_CHARACTERS)]
+                statistics[split] |= dict(zip(_LOSSES, (lost_rows, commonest), strict=True))
     return statistics
+
+
+def _losses(batch: pa.RecordBatch, tokenizer: Tokenizer) -> Iterator[list[str]]:
+    """For each row that holds <unk>, the characters that it stands for."""
+    rows: dict[int, list[str]] = {}
+    for side in _SIDES:
+        ids = batch[f"{side}_ids"]
+        unknown = pc.equal(ids.flatten(), tokenizer.conventions.unknown_id)
+        for row in pc.list_parent_indices(ids).filter(unknown).unique().to_pylist():
+            found = tokenizer.unknown_characters(batch[side][row].as_py(), side == "source")
+            rows.setdefault(row, []).extend(found)
+    yield from rows.values()
 
 
 def _encoded_batches(
@@ -173,7 +227,7 @@ def _encoded_batches(
     for batch in read_batches(dataset, split):
         if split in SPLITS:
             batch = batch.select([name for name in batch.schema.names if name not in _ID_COLUMNS])
-            languages = batch["target_lang"].to_pylist() if tokenizer.languages else None
+            languages = batch["target_lang"].to_pylist()
             sources = tokenizer.encode_source(batch["source"].to_pylist(), languages)
             targets = tokenizer.encode_target(batch["target"].to_pylist())
             for name, ids in zip(_ID_COLUMNS, (sources, targets), strict=True):
@@ -195,3 +249,8 @@ def _report(details: dict[str, Any], ceiling: int | None) -> None:
         if counts := details["splits"].get(split):
             source, target = (f"{counts[f'{side}_tokens']:,}" for side in _SIDES)
             log.info("%s: %s source and %s target tokens", split, source, target)
+            if lost := counts.get("rows_with_unk"):
+                log.warning(
+                    "%s: %s rows hold characters that this tokenizer lacks, which become <unk>: %s",
+                    split, f"{lost:,}", list_characters(counts["unknown_characters"]),
+                )  # fmt: skip

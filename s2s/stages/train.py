@@ -2,18 +2,23 @@
 
 import logging
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from s2s.errors import S2SError, unknown_name
 from s2s.metrics import higher_is_better
 from s2s.models import FAMILIES, PRESETS
 from s2s.ops import Hardware
+from s2s.stages.convert import resolve
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.lock import writer_lock
-from s2s.store.model import open_model
+from s2s.store.model import PRETRAINED, open_model
 from s2s.store.publish import Recipe
 from s2s.store.settings import flatten, read_settings
 from s2s.store.shards import read_table, split_sizes
@@ -54,14 +59,16 @@ def train(
     """
     budget = Budget(max_steps, epochs, max_minutes)
     data = _open_dataset(dataset)
-    rows, valid_rows = read_table(data, "train"), read_table(data, "valid")
+    train_rows = split_sizes(data)["train"]
     values = read_settings(config) | flatten(settings or {})
     named = values.pop("model", None)
     chosen, shape = _split_settings(values)
     hardware = Hardware.choose(device, chosen.precision, threads)
 
     torch.default_generator.manual_seed(chosen.seed)
-    task, base = _first_weights(data, model or named or default_preset(len(rows)), shape)
+    task, base = _first_weights(data, model or named or default_preset(train_rows), shape)
+    task.check_tokenizer(data)
+    rows, valid_rows = (_within_positions(task, data, split) for split in ("train", "valid"))
     task.adapt_to(data, rows, chosen.max_length)
     census, valid_census = (
         Census.of(task, split, chosen.max_length) for split in (rows, valid_rows)
@@ -71,7 +78,10 @@ def train(
             f"{data}: every training row is longer than {chosen.max_length} tokens; "
             "raise the limit with --set max_length=N"
         )
-    resolved = with_defaults(chosen, task, census, valid_census, fine_tuning=base is not None)
+    origin = base.manifest.details["origin"] if base else f"seed {chosen.seed}"
+    resolved = with_defaults(
+        chosen, task, census, valid_census, base is not None, origin.startswith(PRETRAINED)
+    )
 
     options = resolved.model_dump() | flatten({"model": task.network.config.model_dump()})
     del options["micro_batch_tokens"]  # Placement, so that a run can resume in less memory.
@@ -86,11 +96,12 @@ def train(
             task = type(task).load(checkpoint)
         task.network.to(hardware.device)
         run.details |= {
-            "origin": base.manifest.details["origin"] if base else f"seed {chosen.seed}",
+            "origin": origin,
             "parameters": sum(p.numel() for p in task.network.parameters()),
             "hardware": str(hardware),
             "rows": census.rows,
             "rows_too_long": census.too_long,
+            "rows_beyond_positions": train_rows - len(rows),
         }
         _announce(run, resolved, base)
         Trainer(task, valid_rows, run, resolved, budget, hardware).fit(rows)
@@ -129,14 +140,35 @@ def _first_weights(
     task_class = task_named(data.manifest.task)
     if isinstance(model, str) and model in PRESETS:
         return task_class.create(data, model, shape), None
-    if isinstance(model, str) and "/" not in model and not Path(model).exists():
-        raise unknown_name("model", model, PRESETS)
-    base = open_model(model)
+    path = resolve(model)
+    if isinstance(path, str) and "/" not in path and not Path(path).exists():
+        raise unknown_name("model", path, PRESETS)
+    base = open_model(path)
     task = task_class.load(base)
     own = task.network.config
     if own.parse(own.model_dump() | shape, "model.") != own:
         raise S2SError(f"{model}: a trained model keeps its shape; leave out the model.* settings")
     return task, base
+
+
+def _within_positions(task: Translation, data: Artifact, split: str) -> pa.Table:
+    """A split, still mapped, without the rows that the model has too few positions for."""
+    table, longest_output = read_table(data, split), task.network.longest_output
+    if longest_output(1) is None:
+        return table
+    sources, targets = (pc.list_value_length(table[name]).to_numpy() for name in task.columns)
+    lengths, places = np.unique(sources, return_inverse=True)
+    limits = np.array([longest_output(int(length)) for length in lengths])
+    dropped = np.flatnonzero(targets > limits[places]).tolist()
+    if len(dropped) == len(table):
+        raise S2SError(f"{data}: every {split} row is longer than the model has positions for")
+    if dropped:
+        log.warning(
+            "dropped %d of %d %s rows, which are longer than the model has positions for",
+            len(dropped), len(table), split,
+        )  # fmt: skip
+    runs = pairwise([-1, *dropped, len(table)])
+    return pa.concat_tables(table[gap + 1 : stop] for gap, stop in runs if stop > gap + 1)
 
 
 def _announce(run: Run, config: TrainConfig, base: Artifact | None) -> None:

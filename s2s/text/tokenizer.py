@@ -29,6 +29,11 @@ def language_tag(language: str) -> str:
     return f"<2{language}>"
 
 
+def base_language(language: str) -> str:
+    """The "pt" of "pt-BR"."""
+    return language.lower().replace("_", "-").partition("-")[0]
+
+
 @dataclass(frozen=True)
 class Conventions:
     """What a model expects around the pieces of a text."""
@@ -42,6 +47,8 @@ class Conventions:
     opening: list[int] = field(default_factory=list)
     tags: dict[str, int] = field(default_factory=dict)
     prompts: dict[str, str] = field(default_factory=dict)
+    prompts_from: str = ""
+    """The language that the prompts say the source is in."""
     continues: bool = False
     unknown_id: int | None = None
     """What a character with no piece becomes, unless it is spelt in bytes."""
@@ -158,8 +165,8 @@ class Tokenizer:
         return [_SPACED.sub(r"\1", t) for t in texts] if self.conventions.tidy_spaces else texts
 
     def prompt(self, language: str) -> str:
-        """The text that asks for `language` or, failing that, for the "pt" of "pt-BR"."""
-        return self.prompts.get(re.split("[-_]", language.lower())[0], "")
+        """The text that asks for `language`, or ""."""
+        return self.prompts.get(base_language(language), "")
 
     def typed_tag(self, text: str) -> tuple[str, str]:
         """The language that a Marian source asks for itself, or "", and the rest of the text."""
@@ -197,7 +204,10 @@ class Tokenizer:
 
     def _settings(self) -> dict[str, object]:
         if self.imported:
-            return {"type": self.type, "conventions": asdict(self.conventions)}
+            # Defaults are left out, so that a new field does not change older digests.
+            usual = asdict(Conventions(-1, -1, -1, [-1], [-1]))
+            own = {k: v for k, v in asdict(self.conventions).items() if v != usual[k]}
+            return {"type": self.type, "conventions": own}
         return {"type": self.type, "languages": self.languages}
 
     def _warn(self, message: str) -> None:

@@ -3,6 +3,7 @@ so the same command resumes a run anywhere, and for longer."""
 
 import math
 from dataclasses import dataclass
+from statistics import median
 
 import pyarrow as pa
 
@@ -34,13 +35,21 @@ def default_preset(train_rows: int) -> str:
 
 
 def with_defaults(
-    chosen: TrainConfig, task: Trainable, train: Census, valid: Census, fine_tuning: bool
+    chosen: TrainConfig,
+    task: Trainable,
+    train: Census,
+    valid: Census,
+    fine_tuning: bool,
+    imported: bool = False,
 ) -> TrainConfig:
-    """`chosen`, with fitted values where the user has set none."""
+    """`chosen`, with fitted values where the user has set none.
+
+    `imported` says that the weights to fine-tune were first trained by another toolkit.
+    """
     given = chosen.model_dump(exclude_unset=True)
     parameters = sum(p.numel() for p in task.network.parameters())
     width = max(min(p.shape) for p in task.network.parameters() if p.ndim == 2)
-    muon = chosen.optimizer == "muon"
+    muon = given.get("optimizer", "adamw" if imported else chosen.optimizer) == "muon"
     # 2,048 for half a million tokens, and 16,384 for a hundred million.
     batch_tokens = 2 ** min(max(round(11 + 0.4 * math.log2(train.tokens / 5e5)), 9), 15)
     if muon:  # Its cost for each token grows with the width, and falls with the batch.
@@ -61,4 +70,20 @@ def with_defaults(
         # Validation then takes about a fortieth of the time.
         "valid_every": max(round(40 * valid_tokens / batch_tokens), 100),
     }
-    return TrainConfig.parse(fitted | given)
+    return TrainConfig.parse(fitted | (_for_imported(task) if imported else {}) | given)
+
+
+def _for_imported(task: Trainable) -> dict[str, object]:
+    """AdamW, as they were trained, with steps that are a thousandth of a typical weight.
+
+    T5's weights are many times the size of BART's, and so are the rates published for it.
+    """
+    matrices = [p.detach() for p in task.network.parameters() if p.ndim == 2]
+    size = median(float(matrix.square().mean()) for matrix in matrices) ** 0.5
+    return {
+        "optimizer": "adamw",
+        "learning_rate": float(f"{size / 1000:.0e}"),
+        "embedding_rate": 1.0,
+        "dropout": 0.1,
+        "label_smoothing": 0.0,
+    }
