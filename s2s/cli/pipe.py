@@ -59,3 +59,9 @@ def artifact_path(argument: str | None) -> str:
     if not path:
         raise S2SError("no path on stdin: an earlier stage failed or printed nothing")
     return path
+
+
+def artifact_paths() -> list[str]:
+    """Every path that the previous stages printed."""
+    paths = [artifact_path(None), *(os.fsdecode(line).rstrip("\r\n") for line in sys.stdin.buffer)]
+    return [path for path in paths if path]

@@ -10,10 +10,13 @@ from s2s.corpora.rows import Reading, Row, directed_rows, rows_by_language
 from s2s.errors import S2SError
 
 # For each side, the names that its columns may have; the first that is present is taken.
-_WORDS = ((*SOURCE_WORDS, "input", "original"), (*TARGET_WORDS, "translation", "output"))
+_WORDS = ((*SOURCE_WORDS, "input", "original", "term"), (*TARGET_WORDS, "translation", "output"))
 _TEXT_NAMES, _LANGUAGE_NAMES = (
     [[f"{word}{ending}" for word in words for ending in endings] for words in _WORDS]
-    for endings in (("", "_text", "_sentence", "text"), ("_lang", "_language", "lang", "language"))
+    for endings in (
+        ("", "_text", "_sentence", "_term", "text"),
+        ("_lang", "_language", "lang", "language"),
+    )
 )
 _FILLER = re.compile(r"^(text|sentence)[ _.-]|[ _.-](text|sentences?|translation)$", re.I)
 _ROW_NUMBERS = ("id", "no")  # Indonesian and Norwegian too, if no other column could be.

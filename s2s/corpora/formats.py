@@ -1,10 +1,10 @@
 """The table of formats, and the corpora that a list of inputs holds."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, count
 from typing import Any
 
 from s2s.corpora.aligned import read_aligned
@@ -80,8 +80,7 @@ def find_corpora(
         to_pair: dict[str, list[InputFile]] = {}
         for item in items:
             if isinstance(item, Artifact):
-                kind, read = item.manifest.kind, partial(read_artifact, item, split)
-                corpora.append(Corpus(split, f"{kind}.{split}", kind, (item,), reading, read))
+                corpora.append(artifact_corpus(item, split, reading))
             elif FORMATS[name := formats[item]].paired:
                 to_pair.setdefault(name, []).append(item)
             else:
@@ -95,6 +94,19 @@ def find_corpora(
     if reading.columns and not any(corpus.format in _WITH_COLUMNS for corpus in corpora):
         raise S2SError("--columns is for tables and JSONL, and no input is one; see --format")
     return list(_told_apart(corpora))
+
+
+def artifact_corpus(artifact: Artifact, split: str, reading: Reading) -> Corpus:
+    kind, read = artifact.manifest.kind, partial(read_artifact, artifact, split)
+    return Corpus(split, f"{kind}.{split}", kind, (artifact,), reading, read)
+
+
+def claim_name(name: str, taken: set[str]) -> str:
+    """`name`, or if that is taken, the first that is free of `name#2`, `name#3` and so on."""
+    numbered = (f"{name.partition('#')[0]}#{number}" for number in count(2))
+    free = next(candidate for candidate in chain([name], numbered) if candidate not in taken)
+    taken.add(free)
+    return free
 
 
 def _formats_of(files: Sequence[InputFile], chosen: str | None) -> dict[InputFile, str]:
@@ -126,10 +138,8 @@ def _paired_corpus(split: str, format: str, pairing: Pairing, reading: Reading) 
 
 def _told_apart(corpora: Sequence[Corpus]) -> Iterator[Corpus]:
     """Each with its own name and its own notes."""
-    taken: Counter[str] = Counter()
+    taken: set[str] = set()
     for corpus in corpora:
         # A name may hold bytes that are not UTF-8, which a shard cannot.
         name = os.fsencode(corpus.name).decode(errors="replace").replace("#", "_")
-        taken[name] += 1
-        name = name if taken[name] == 1 else f"{name}#{taken[name]}"
-        yield replace(corpus, name=name, reading=corpus.reading.afresh())
+        yield replace(corpus, name=claim_name(name, taken), reading=corpus.reading.afresh())

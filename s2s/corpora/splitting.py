@@ -1,7 +1,8 @@
 """The second pass: send every surveyed row to its split, and count what went where."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,20 @@ import pyarrow.compute as pc
 
 from s2s.corpora.hashes import HashSet
 from s2s.corpora.languages import UNKNOWN, Direction, show
-from s2s.corpora.survey import COLUMNS, PAIR_HASH, REASON, SOURCE_HASH, SPLIT, TARGET_HASH, Survey
+from s2s.corpora.survey import (
+    COLUMNS,
+    PAIR_HASH,
+    REASON,
+    SOURCE_HASH,
+    SPLIT,
+    TARGET_HASH,
+    TOKEN_COLUMNS,
+    Survey,
+)
+from s2s.progress import progress
 from s2s.schema import SPLITS
+from s2s.store.publish import Draft
+from s2s.store.shards import ShardWriter
 
 REJECTED = "rejected"
 DUPLICATE, OVERLAP, MIRRORED = "duplicate", "in valid or test", "reverse of a held-out pair"
@@ -42,7 +55,22 @@ class Splitter:
         self._directions: dict[str, Counter[Direction]] = defaultdict(Counter)
         self._reasons: Counter[str] = Counter()
 
-    def batches(self) -> Iterator[tuple[str, pa.RecordBatch]]:
+    def write(self, draft: Draft, rejected: Iterable[pa.RecordBatch] = ()) -> None:
+        """`rejected` holds rows that were dropped before this survey, with their reasons."""
+        with ExitStack() as stack, progress("write", self._survey.rows) as update:
+            writers = {
+                split: stack.enter_context(ShardWriter(draft, split))
+                for split in (*SPLITS, REJECTED)
+            }
+            for batch in rejected:
+                reasons = batch[REASON].to_numpy(zero_copy_only=False)
+                writers[REJECTED].write(self._rejected(self._with_every_column(batch), reasons))
+            for split, batch in self._batches():
+                writers[split].write(batch)
+                done = sum(writer.rows for writer in writers.values())
+                update(done, f"{done:,} pairs")
+
+    def _batches(self) -> Iterator[tuple[str, pa.RecordBatch]]:
         """Each split's rows, in the order that they were read."""
         for spooled in self._survey.spool:
             splits, reasons = self._route(spooled)
@@ -52,16 +80,14 @@ class Splitter:
                 if not chosen.any():
                     continue
                 rows = batch.filter(chosen)
-                self._counts[split]["rows"] += rows.num_rows
                 if split == REJECTED:
-                    self._reasons.update(reasons[chosen])
-                    rows = rows.append_column(REASON, pa.array(reasons[chosen], pa.string()))
+                    rows = self._rejected(rows, reasons[chosen])
                 else:
                     self._count(split, rows)
                 yield split, rows
 
     def details(self) -> dict[str, Any]:
-        """The manifest's statistics, once `batches` has run out."""
+        """The manifest's statistics, after `write`."""
         splits: dict[str, dict[str, Any]] = {}
         for split in filter(self._counts.__contains__, SPLITS):
             pairs = sorted(self._directions[split].items())
@@ -115,9 +141,15 @@ class Splitter:
         if self._direction != UNKNOWN:
             for name, language in zip(("source_lang", "target_lang"), self._direction, strict=True):
                 columns[name] = pa.repeat(language, batch.num_rows)
-        return pa.record_batch(columns)
+        return pa.record_batch(columns | {it: batch[it] for it in TOKEN_COLUMNS if it in names})
+
+    def _rejected(self, rows: pa.RecordBatch, reasons: np.ndarray) -> pa.RecordBatch:
+        self._counts[REJECTED]["rows"] += rows.num_rows
+        self._reasons.update(reasons)
+        return rows.append_column(REASON, pa.array(reasons, pa.string()))
 
     def _count(self, split: str, rows: pa.RecordBatch) -> None:
+        self._counts[split]["rows"] += rows.num_rows
         for side in ("source", "target"):
             self._counts[split][f"{side}_characters"] += pc.sum(pc.utf8_length(rows[side])).as_py()
         sources, targets = rows["source_lang"], rows["target_lang"]

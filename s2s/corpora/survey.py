@@ -18,6 +18,7 @@ from s2s.schema import CORPUS, ID, OUTPUT, SCORE, SPLITS
 from s2s.store.spool import Spool
 
 COLUMNS = (ID, CORPUS, "source", "target", "source_lang", "target_lang")
+TOKEN_COLUMNS = ("source_ids", "target_ids")
 REASON = "reason"
 MAX_METADATA_COLUMNS = 256
 MAX_DIRECTIONS = 10_000
@@ -25,7 +26,7 @@ MAX_DIRECTIONS = 10_000
 # Columns that exist only between the two passes. No metadata column starts with a space.
 SPLIT, SOURCE_HASH, TARGET_HASH, PAIR_HASH = " split", " source", " target", " pair"
 
-_TAKEN = (ID, CORPUS, OUTPUT, SCORE, REASON, "split", "source_ids", "target_ids")
+_TAKEN = (ID, CORPUS, OUTPUT, SCORE, REASON, "split", *TOKEN_COLUMNS)
 _BATCH_ROWS = 8192
 _BATCH_CHARACTERS = 4 << 20
 
@@ -63,7 +64,6 @@ class Survey:
             said = [f"{what}: {count:,}" for what, count in reading.notes.items()]
             causes = "; ".join(["no pairs found", *said, *reading.remarks[-1:]])
             raise S2SError(f"{' and '.join(corpus.files)}: {causes}")
-        self.rows += counts.total()
         self.corpora.append(
             {
                 "name": corpus.name,
@@ -75,6 +75,13 @@ class Survey:
             }
             | ({"remarks": reading.remarks} if reading.remarks else {})
         )
+
+    def take(self, corpus: Corpus, batch: pa.RecordBatch) -> None:
+        """Add rows of an existing dataset, which keep their ids and any token ids."""
+        own = (*COLUMNS, *TOKEN_COLUMNS)
+        self.metadata |= dict.fromkeys(name for name in batch.schema.names if name not in own)
+        languages = (batch[name].to_pylist() for name in ("source_lang", "target_lang"))
+        self._add(corpus, batch, list(zip(*languages, strict=True)))
 
     def _columns(self, corpus: Corpus, rows: list[Row], before: int) -> pa.RecordBatch:
         columns = {
@@ -130,6 +137,7 @@ class Survey:
         for name, column in extra.items():
             batch = batch.append_column(name, column)
         self.spool.add(batch)
+        self.rows += batch.num_rows
 
     def settle_directions(self, asked: bool) -> Direction:
         """Refuse splits that disagree. Return the direction of the rows that name none."""

@@ -1,0 +1,135 @@
+"""Datasets joined split by split, through the same two passes that `prepare` makes."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from s2s.corpora.cleaning import Limits
+from s2s.corpora.formats import artifact_corpus, claim_name
+from s2s.corpora.hashes import hash_texts
+from s2s.corpora.rows import Reading
+from s2s.corpora.splitting import REJECTED, Splitter
+from s2s.corpora.survey import COLUMNS, Survey
+from s2s.errors import S2SError
+from s2s.schema import CORPUS, ID, SPLITS
+from s2s.store.artifact import Artifact
+from s2s.store.publish import Draft
+from s2s.store.shards import read_batches, split_sizes
+from s2s.store.spool import Spool
+
+_TOKEN_COUNTS: dict[str, Callable[[Iterable[int]], int]] = {
+    "source_tokens": sum,
+    "target_tokens": sum,
+    "source_max_tokens": max,
+    "target_max_tokens": max,
+}
+
+
+@dataclass(frozen=True)
+class _Part:
+    dataset: Artifact
+    splits: list[str]
+    """Those that it adds to the whole."""
+    names: dict[str, str]
+    """What each of its corpora is called in the whole."""
+
+    def batches(self, split: str) -> Iterator[pa.RecordBatch]:
+        for batch in read_batches(self.dataset, split) if split in self.splits else ():
+            yield _renamed(batch, self.names)
+
+    def corpora(self) -> list[dict[str, Any]]:
+        records = self.dataset.manifest.details["corpora"]
+        return [it | {"name": self.names[it["name"]]} for it in records if it["name"] in self.names]
+
+
+def check_joinable(datasets: Sequence[Artifact]) -> None:
+    first = datasets[0]
+    tokenizer = first.manifest.details.get("tokenizer", {})
+    for number, dataset in enumerate(datasets):
+        for other in datasets[:number]:
+            if dataset.manifest.digest == other.manifest.digest:
+                raise S2SError(f"{other} and {dataset} are the same dataset; give it once")
+        theirs = dataset.manifest.details.get("tokenizer", {})
+        if theirs.get("digest") != tokenizer.get("digest"):
+            bare, like = (dataset, first) if tokenizer else (first, dataset)
+            what = (
+                "has another tokenizer than" if theirs and tokenizer else "lacks the tokenizer of"
+            )
+            raise S2SError(f"{bare}: {what} {like}; run `s2s tokenize {bare} --like {like}`")
+    targets = {pair[1] for dataset in datasets for pair in dataset.manifest.details["pairs"]} - {""}
+    if tokenizer and not tokenizer["languages"] and len(targets) > 1:
+        raise S2SError(
+            f"{first}: its tokenizer has no tags to tell {' from '.join(sorted(targets))}; "
+            "merge the datasets first, and then tokenize"
+        )
+
+
+def join_datasets(datasets: Sequence[Artifact], draft: Draft) -> None:
+    """Write the rows and the details of the whole. No row changes its split."""
+    parts = _parts(datasets)
+    with Spool(draft.folder) as spool:
+        survey = Survey(spool, Limits(0, 0), candidates=1)
+        for part in parts:
+            for split in SPLITS:
+                corpus = artifact_corpus(part.dataset, split, Reading())
+                for batch in part.batches(split):
+                    survey.take(corpus, batch)
+        direction = survey.settle_directions(asked=True)
+        splitter = Splitter(survey, {}, direction, drop_duplicates=False, drop_overlap=False)
+        splitter.write(draft, (batch for part in parts for batch in part.batches(REJECTED)))
+    draft.details = splitter.details()
+    draft.details["corpora"] = [corpus for part in parts for corpus in part.corpora()]
+    if tokenizer := datasets[0].manifest.details.get("tokenizer"):
+        draft.details["tokenizer"] = tokenizer
+    for split, whole in draft.details["splits"].items():
+        own = [it.dataset.manifest.details["splits"][split] for it in parts if split in it.splits]
+        for name, combine in _TOKEN_COUNTS.items():
+            if name in own[0]:
+                whole[name] = combine(counts[name] for counts in own)
+        if all(counts.get("held_out") for counts in own):
+            whole["held_out"] = True
+
+
+def _parts(datasets: Sequence[Artifact]) -> list[_Part]:
+    """Datasets are often prepared with one valid or test set, which the whole then has once."""
+    parts, seen = [], set()
+    taken: set[str] = set()
+    for dataset in datasets:
+        splits = list(split_sizes(dataset))
+        for split in {"valid", "test"}.intersection(splits):
+            if (content := (split, _hash_pairs(dataset, split))) in seen:
+                splits.remove(split)
+            seen.add(content)
+        present = {
+            name
+            for split in splits
+            for batch in read_batches(dataset, split, [CORPUS])
+            for name in batch[CORPUS].unique().to_pylist()
+        }
+        names = [it["name"] for it in dataset.manifest.details["corpora"] if it["name"] in present]
+        # Free names are claimed first, so that none is lost to a corpus that must be renamed.
+        order = sorted(names, key=taken.__contains__)
+        parts.append(_Part(dataset, splits, {name: claim_name(name, taken) for name in order}))
+    return parts
+
+
+def _hash_pairs(dataset: Artifact, split: str) -> tuple[bytes, ...]:
+    digests = {name: hashlib.sha256() for name in COLUMNS if name not in (ID, CORPUS)}
+    for batch in read_batches(dataset, split, list(digests)):
+        for name, digest in digests.items():
+            digest.update(hash_texts(batch[name]).tobytes())
+    return tuple(digest.digest() for digest in digests.values())
+
+
+def _renamed(batch: pa.RecordBatch, names: Mapping[str, str]) -> pa.RecordBatch:
+    """An id is its corpus's name and a number."""
+    if all(old == new for old, new in names.items()):
+        return batch
+    corpora, ids = batch[CORPUS].to_pylist(), batch[ID].to_pylist()
+    ids = [names[name] + id_.removeprefix(name) for name, id_ in zip(corpora, ids, strict=True)]
+    for column, values in [(ID, ids), (CORPUS, [names[name] for name in corpora])]:
+        batch = batch.set_column(batch.schema.get_field_index(column), column, pa.array(values))
+    return batch
