@@ -1,8 +1,14 @@
-"""Model families: one file each, and one row in the table here."""
+"""Model families: one module each, and one row in the table here."""
 
+from s2s.models.convs2s import ConvS2S
+from s2s.models.rnn import AttentionRnn
 from s2s.models.seq2seq import Seq2Seq
 from s2s.models.transformer import Transformer
 
-FAMILIES: dict[str, type[Seq2Seq]] = {"transformer": Transformer}
+FAMILIES: dict[str, type[Seq2Seq]] = {
+    "transformer": Transformer,
+    "rnn": AttentionRnn,
+    "convs2s": ConvS2S,
+}
 PRESETS = {preset: family for family, network in FAMILIES.items() for preset in network.presets}
 """The family of each preset."""
