@@ -19,20 +19,26 @@ from s2s.store.publish import Draft, Recipe, publish
 
 log = logging.getLogger(__name__)
 
-REVISION = 1
+REVISION = 2
 HUB = "hf:"
-FORMATS = ("s2s",)
+FORMATS = ("s2s", "ctranslate2", "onnx")
 
 
 def convert(model: PathLike, *, to: str = "s2s", output: PathLike | None = None) -> Artifact:
     """Convert `hf:NAME[@REVISION]`, at its newest, or a Hugging Face folder.
 
     With no `output`, the result is the one under `$S2S_CACHE` that other stages use.
+    With `to`, export any Transformer for that runtime instead.
 
     >>> convert("hf:google-t5/t5-small", output="t5")
     """
     if to not in FORMATS:
         raise unknown_name("format", to, FORMATS)
+    if to != "s2s":
+        from s2s.convert.export import export
+        from s2s.store.model import open_model
+
+        return export(open_model(resolve(model)), to, output)
     name = os.fspath(model)
     if not is_foreign(name):
         return _copy(model, output)

@@ -54,7 +54,7 @@ class Link:
 @dataclass(frozen=True)
 class Manifest:
     kind: str
-    """dataset, run, model or hypotheses."""
+    """dataset, run, model, hypotheses or export."""
     task: str
     stage: str
     identity: str
