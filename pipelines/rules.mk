@@ -6,13 +6,15 @@
 #   stages            the pipe, if it is not the usual one
 #
 # $(WORK)/STAGE.out keeps what a stage printed, and is the next one's stdin. Artifacts are named by
-# their identity, so no change of settings overwrites one.
+# their identity, so no change of settings overwrites one. A stage named ROLE-STAGE, such as
+# student-train, also runs `s2s STAGE`, with its own arguments.
 
 SHELL := bash
 MAKEFLAGS += --no-builtin-rules
 .DEFAULT_GOAL := all
 
-S2S := $(dir $(lastword $(MAKEFILE_LIST)))../bin/s2s
+pipelines := $(dir $(lastword $(MAKEFILE_LIST)))
+S2S := $(pipelines)../bin/s2s
 WORK = work
 DATA =
 CHECKSUMS = $(dir $(firstword $(MAKEFILE_LIST)))sha256sums
@@ -24,16 +26,22 @@ data = $(or $(DATA),$(WORK)/data)
 inputs = $(addprefix $(data)/,$(files))
 
 quoted = '$(subst ','\'',$1)'
-command = $(strip $1 $($1_arguments))
+verb = $(lastword $(subst -, ,$1))
+command = $(strip $(call verb,$1) $($1_arguments))
+# An earlier stage's artifact, for the arguments of a later one.
+artifact = "`cat $(WORK)/$1.out`"
+real_splits = --valid $(call artifact,prepare) --test $(call artifact,prepare)
 
 # `outdated` if the stage last ran with other arguments, or the artifact that it printed is gone.
 outdated = $(shell \
     [ "$$(cat $(WORK)/$1.command 2>/dev/null)" = $(call quoted,$(call command,$1)) ] && \
-    { [ $1 = score ] || [ -e "$$(cat $(WORK)/$1.out 2>/dev/null)/manifest.json" ]; } || \
+    { [ $(call verb,$1) = score ] || \
+        [ -e "$$(cat $(WORK)/$1.out 2>/dev/null)/manifest.json" ]; } || \
     echo outdated)
 
 # $1 is the stage and $2 the one before it. The command is recorded last, as the mark of success.
 define stage_rule
+.PHONY: $1
 $1: $(WORK)/$1.out
 $(WORK)/$1.out: $(if $2,$(WORK)/$2.out,$(inputs)) $(call outdated,$1)
 	@mkdir -p $(WORK) && rm -f $(WORK)/$1.command
@@ -42,10 +50,14 @@ $(WORK)/$1.out: $(if $2,$(WORK)/$2.out,$(inputs)) $(call outdated,$1)
 	@printf '%s\n' $$(call quoted,$$(call command,$1)) > $(WORK)/$1.command
 endef
 
-previous :=
-$(foreach stage,$(stages),$(eval $(call stage_rule,$(stage),$(previous)))$(eval previous := $(stage)))
+# Defines the stages $1, each reading the one before it. The first reads the stage $2, if any.
+pipe = $(eval previous := $2)$(foreach stage,$1,\
+    $(eval $(call stage_rule,$(stage),$(previous)))$(eval previous := $(stage)))
 
-.PHONY: all download outdated $(stages)
+$(call pipe,$(stages))
+include $(pipelines)distill.mk $(pipelines)backtranslate.mk
+
+.PHONY: all download outdated
 all: $(lastword $(stages))
 download: $(inputs)
 

@@ -11,8 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from s2s.stages.inspect import inspect, rows
+
 RECIPE = Path(__file__).parents[1] / "pipelines/multi30k/Makefile"
 STAGES = ["prepare", "tokenize", "train", "average", "decode", "score"]
+BRIEF = ["MINUTES=", "TRAIN_OPTIONS=--max-steps 2 --set valid_metric=loss", "BEAM=1"]
 
 # Stands in for s2s where only the rules are under test. Like s2s, it names by identity.
 STAND_IN = """\
@@ -88,6 +91,71 @@ def test_only_what_follows_a_change_is_redone(corpus):
     assert make(*settings)[0] == STAGES[3:]
     Path("corpus/val.de.gz").touch()
     assert make(*settings)[0] == STAGES
+
+
+def printed(stage):
+    return Path(f"work/{stage}.out").read_text().strip()
+
+
+def pairs(stage, split, target="target"):
+    return [(row["source"], row[target]) for row in rows(printed(stage), split)]
+
+
+def test_a_student_learns_from_the_teachers_outputs_and_is_tested_on_references(digits, trained):
+    Path("corpus").mkdir()
+    for name, split in [("train", "valid"), ("val", "test"), ("test_2016_flickr", "test")]:
+        for lang, spell in [
+            ("nb", lambda row: row["source"]),
+            ("en", lambda row: row["target"][1:]),
+        ]:
+            text = "".join(spell(row) + "\n" for row in rows(digits, split))
+            Path(f"corpus/{name}.{lang}.gz").write_bytes(gzip.compress(text.encode()))
+    settings = ["DATA=corpus", "SRC=nb", "TGT=en", f"TEACHER={trained}", *BRIEF]
+    assert make(*settings, "distill")[0] == ["prepare", "decode", *STAGES]
+    assert pairs("student-prepare", "train") == pairs("teacher-decode", "train", "output")
+    assert pairs("student-prepare", "train") != pairs("prepare", "train")
+    for split in ("valid", "test"):
+        assert pairs("student-prepare", split) == pairs("prepare", split)
+    assert (
+        inspect(printed("student-tokenize")).details["tokenizer"]
+        == digits.manifest.details["tokenizer"]
+    )
+    assert "tok:13a" in printed("student-score")
+    make(*settings, "distill", "--question")
+
+
+def test_back_translations_are_sources_beside_the_real_pairs(corpus):
+    mono = ["eins eins zwei", "fünf vier", "drei"]
+    Path("mono.de").write_text("\n".join(mono))
+    settings = [corpus, "MODEL=transformer-tiny", "MONO=mono.de", *BRIEF]
+    assert make(*settings, "mixed-prepare")[0] == ["prepare", *STAGES[:5], "prepare"]
+    real = pairs("prepare", "train")
+    assert pairs("reverse-prepare", "train") == [pair[::-1] for pair in real]
+    made = [pair[::-1] for pair in pairs("reverse-decode", None, "output")]
+    assert [target for _, target in made] == mono
+    # A model this young may write what prepare rejects.
+    rejected = "rejected" in inspect(printed("mixed-prepare")).splits
+    found = pairs("mixed-prepare", "train") + (
+        pairs("mixed-prepare", "rejected") if rejected else []
+    )
+    assert sorted(found) == sorted(real + made)
+    assert inspect(printed("mixed-prepare")).details["pairs"] == [["en", "de"]]
+    assert pairs("mixed-prepare", "test") == pairs("prepare", "test")
+
+
+def test_the_branches_share_the_recipes_stages(corpus):
+    Path("stand-in").write_text(STAND_IN)
+    Path("mono.de").touch()
+    settings = [corpus, "S2S=bash stand-in"]
+    make(*settings)
+    assert make(*settings, "distill")[0] == ["decode", *STAGES]
+    assert make(*settings, "distill", "STUDENT_VOCAB_SIZE=90")[0] == STAGES[1:]
+    assert "needs MONO=FILE" in make(*settings, "backtranslate", code=2)[1]
+    settings += ["backtranslate", "MONO=mono.de"]
+    assert make(*settings)[0] == [*STAGES[:5], *STAGES]
+    assert make(*settings)[0] == []
+    Path("mono.de").touch()
+    assert make(*settings)[0] == make(*settings, "REVERSE=mine")[0] == ["decode", *STAGES]
 
 
 def test_a_missing_file_is_named():
