@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import s2s as api
+from s2s.search import run as run_module
 from s2s.stages import load as load_module
 from s2s.store.shards import read_table
-from s2s.tasks import translate
 from s2s.text.sentences import join_sentences, split_sentences, split_to_fit
 
 
@@ -93,7 +93,7 @@ def test_any_batch_size_gives_the_same_text_in_order(trained, digits, monkeypatc
     sources = [*read_table(digits, "test")["source"].to_pylist(), "", "x y z?"]
     together = model.decode(sources)
     assert [model.decode(source) for source in sources] == together
-    monkeypatch.setattr(translate, "BATCH_ROWS", 17)
+    monkeypatch.setattr(run_module, "BATCH_ROWS", 17)
     monkeypatch.setattr(load_module, "BLOCK_ROWS", 9)
     assert model.decode(sources) == together
 
@@ -178,7 +178,7 @@ def test_a_language_that_the_model_would_ignore_is_refused(model):
     ("options", "message"),
     [
         ({"split": "dev"}, "has no dev split"),
-        ({"beam": 0}, "from 1 to"),
+        ({"beam": 0}, "beam=0"),
         ({"files": ["missing.txt"]}, "no such file"),
         ({"files": ["a.txt"], "split": "test"}, "not both"),
     ],

@@ -1,13 +1,22 @@
 """`s2s decode`."""
 
-import json
 from typing import Any
 
 import click
 
-from s2s.cli.options import Command, device_option, encoding_option, output_option, threads_option
+from s2s.cli.options import (
+    Command,
+    Many,
+    device_option,
+    encoding_option,
+    output_option,
+    threads_option,
+)
 from s2s.cli.pipe import artifact_path, emit
+from s2s.cli.search_options import search_options
 from s2s.cli.training_options import precision_option
+
+_FOR_LOADING = ("ensemble", "precision", "device", "threads")
 
 
 @click.command(cls=Command)
@@ -15,11 +24,15 @@ from s2s.cli.training_options import precision_option
 @click.argument("files", nargs=-1, metavar="[FILE]...")
 @click.option("--data", metavar="DATASET", help="[default: the one that the model was trained on]")
 @click.option("--split", metavar="NAME", help="Of the dataset.  [default: test]")
-@click.option("--beam", type=int, metavar="N", help="1 is greedy search.  [default: 5]")
 @click.option("--target-lang", metavar="LANG", help="For a model with several target languages.")
 @click.option(
     "--to", type=click.Choice(["text", "jsonl"]), help="What a filter prints.  [default: text]"
 )
+@search_options
+@click.option("--ensemble", cls=Many, metavar="MODEL...", help="Average with these models.")
+@click.option("--targets", metavar="FILE", help="Score these lines as the outputs.")
+@click.option("--references", is_flag=True, default=None, help="Score the dataset's targets.")
+@click.option("--shard", metavar="I/N", help="Take every Nth row, starting at row I, from 0.")
 @precision_option
 @encoding_option
 @device_option
@@ -40,44 +53,31 @@ def decode(
     -o, it writes hypotheses for `score` instead. If MODEL is left out, it is read from stdin, and
     its test split is decoded.
     """
-    piped = model in (None, "-")
-    if piped + (data == "-") + files.count("-") > 1:
-        raise click.UsageError("only one input can come from stdin")
-    if not (piped or files or data is not None or split):
+    options = {name: value for name, value in options.items() if value is not None}
+    on_dataset = data is not None or split or "references" in options
+    if not (model in (None, "-") or files or on_dataset):
         files = ("-",)
-    filtering = files and data is None and not split and not output
+    others = [options.get("targets"), options.get("glossary"), *options["ensemble"]]
+    if [model or "-", data, *files, *others].count("-") > 1:
+        raise click.UsageError("only one input can come from stdin")
+    filtering = files and not on_dataset and not output
     if to and not filtering:
         raise click.UsageError(
             "--to is for a filter: give MODEL and text, without --data, --split or -o"
         )
-    options = {name: value for name, value in options.items() if value is not None}
+    if to == "text" and "confidence" in options:
+        raise click.UsageError("--confidence needs --to jsonl")
     path = artifact_path(model)
-    if filtering:
-        _filter(path, files, to == "jsonl", **options)
-        return
     data = None if data is None else artifact_path(data)
+    options["ensemble"] = [artifact_path(other) for other in options["ensemble"]]
 
-    from s2s.stages.decode import decode
+    from s2s.stages.decode import decode, decode_lines
+    from s2s.stages.load import load
 
-    emit(decode(path, files, data=data, split=split, output=output, **options))
-
-
-def _filter(
-    path: str,
-    files: tuple[str, ...],
-    as_json: bool,
-    encoding: str,
-    target_lang: str | None = None,
-    **options: Any,
-) -> None:
-    from s2s.stages.load import DEFAULT_BEAM, load
-    from s2s.store.lines import one_line, read_line_blocks
-
-    beam = options.pop("beam", DEFAULT_BEAM)
-    model = load(path, **options)
-    for file in files:
-        for lines in read_line_blocks(file, encoding):
-            outputs = model.outputs(model.task.rows_of(lines, target_lang), beam)
-            for output, line in zip(outputs, lines, strict=True):
-                row = {model.task.schema.input: line, "output": output.text, "score": output.score}
-                emit(json.dumps(row, ensure_ascii=False) if as_json else one_line(output.text))
+    if filtering:
+        loaded = load(path, **{name: options.pop(name) for name in _FOR_LOADING if name in options})
+        as_json = to == "jsonl" or "confidence" in options
+        for line in decode_lines(loaded, files, as_json=as_json, **options):
+            emit(line)
+    else:
+        emit(decode(path, files, data=data, split=split, output=output, **options))

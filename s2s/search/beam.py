@@ -1,162 +1,206 @@
-"""Batched beam search, which admits new inputs as others finish. A beam of 1 is greedy search.
+"""Batched beam search, which admits new requests as others finish.
 
-Hypotheses are ranked by mean log-probability for each token. An input's result never depends on
-which other inputs share its batch.
+Greedy search and sampling are a beam of 1. A request's result never depends on which others share
+its batch.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from s2s.errors import S2SError
-from s2s.models.seq2seq import DecoderState
 from s2s.ops import Packed
+from s2s.search.ensemble import State, Table
+from s2s.search.extensions import NOTHING, Extender, Rows, Search, Vocabulary, force
+from s2s.search.options import SearchOptions
+from s2s.search.phrases import Allocator, by_turns
+from s2s.search.requests import Hypothesis, Request, RequestQueue
 
-# Past this many source tokens in the batch, no further input is admitted.
+# Past this many source tokens in the batch, no further request is admitted.
 MAX_SOURCE_TOKENS = 8192
 
+Found = tuple[int, list[Hypothesis]]
+"""A request's number, and its best hypotheses from the best."""
 
-@dataclass(frozen=True)
-class Hypothesis:
-    tokens: list[int]
-    """Without the end token."""
-    log_prob: float
-    """Of the tokens and the end token."""
-    cut: bool = False
-    """Whether it reached the length limit without ending."""
-
-    @property
-    def length(self) -> int:
-        return len(self.tokens) + (not self.cut)
+# The numbers that are kept for each search.
+_FIELDS = np.dtype(
+    [
+        ("source", np.int64),  # Its length.
+        ("before", np.int64),  # How many tokens of the history are not output.
+        ("forced", np.int64),
+        ("limit", np.int64),
+        ("length", np.int64),
+        ("ended", np.int64),  # How many hypotheses have.
+        ("bar", np.float64),  # The score to beat, once there are `n_best` of them.
+    ]
+)
 
 
 @dataclass(frozen=True)
 class BeamSearch:
-    beam: int
-    start_token: int
-    end_token: int
-    banned: Sequence[int]
-    """Tokens that are never output."""
+    options: SearchOptions
+    vocabulary: Vocabulary
     batch_rows: int
     """How many hypotheses are extended at once."""
+    constrained: bool = False
+    """Whether the requests have phrases."""
 
-    def run(
-        self, state: DecoderState, sources: Sequence[Sequence[int]], limits: Sequence[int]
-    ) -> Iterator[Hypothesis]:
-        """The best hypothesis for each source in order, of at most its limit in tokens."""
-        beams = _Beams(self, np.asarray(limits))
-        sizes = np.array([len(source) for source in sources])
-        room = max(self.batch_rows // self.beam, 1)
-        admitted = given = 0
-        while given < len(sources):
-            if admitted < len(sources) and len(beams.inputs) <= room * 3 // 4:
-                waiting = sizes[admitted : admitted + room - len(beams.inputs)]
-                fitting = np.searchsorted(
-                    waiting.cumsum(), MAX_SOURCE_TOKENS - sizes[beams.inputs].sum()
-                )
-                if count := max(int(fitting), not len(beams.inputs)):
-                    state.admit(Packed.of(sources[admitted : admitted + count]))
-                    beams.admit(np.arange(admitted, admitted + count))
-                    admitted += count
-            beams.advance(state)
-            while given < (beams.inputs[0] if len(beams.inputs) else admitted):
-                yield beams.best.pop(given)
-                given += 1
+    def run(self, state: State, queue: RequestQueue) -> Iterator[Found]:
+        """Take requests until there are none, and give each one's result as it finishes."""
+        beams, room = _Beams(self), max(self.batch_rows // self.options.beam, 1)
+        while True:
+            if queue and (count := len(beams.searches)) <= room * 3 // 4:
+                tokens = MAX_SOURCE_TOKENS - int(beams.fields["source"].sum())
+                if taken := queue.take(room - count, tokens, at_least=not count):
+                    state.admit(Packed.of([request.source for _, request in taken]))
+                    beams.admit(taken)
+            if not len(beams.searches):
+                return
+            yield from beams.advance(state)
 
 
 class _Beams:
-    """The inputs being searched. The decoder has a row for each finite entry of `scores`."""
+    """The searches under way. `history` and the decoder have a row for each finite score."""
 
-    def __init__(self, search: BeamSearch, limits: np.ndarray) -> None:
-        self.search = search
-        self.banned = torch.tensor(search.banned, dtype=torch.int64)
-        self.best: dict[int, Hypothesis] = {}
-        # By input number:
-        self.limits = limits
-        self.lengths = np.zeros(len(limits), np.int64)
-        self.ended = np.zeros(len(limits), np.int64)
-        self.best_scores = np.full(len(limits), -math.inf)
-        # For the inputs in the batch:
-        self.inputs = np.zeros(0, np.int64)
-        self.scores = np.zeros((0, search.beam))
-        self.tokens = np.zeros((0, search.beam, 1), np.int32)  # The start token comes first.
+    def __init__(self, search: BeamSearch) -> None:
+        self.options, self.vocabulary = search.options, search.vocabulary
+        self.extender = Extender(self.options, self.vocabulary)
+        self.allocator = Allocator(self.vocabulary) if search.constrained else None
+        self.searches = np.zeros(0, object)
+        self.fields = np.zeros(0, _FIELDS)
+        self.scores = np.zeros((0, self.options.beam))
+        self.history = np.zeros((0, 1), np.int64)
 
-    def admit(self, inputs: np.ndarray) -> None:
-        scores = np.full((len(inputs), self.search.beam), -math.inf)
+    def admit(self, taken: list[tuple[int, Request]]) -> None:
+        options, vocabulary = self.options, self.vocabulary
+        before = [r.source if vocabulary.continues else [vocabulary.start] for _, r in taken]
+        searches, fields = [], []
+        for (number, request), past in zip(taken, before, strict=True):
+            random = np.random.default_rng([options.seed, *request.key]) if options.sample else None
+            searches.append(Search(number, request, [], random))
+            sizes = len(request.source), len(past), len(request.forced), request.limit
+            fields.append((*sizes, 0, 0, -math.inf))
+        scores = np.full((len(taken), options.beam), -math.inf)
         scores[:, 0] = 0
-        self.inputs = np.concatenate([self.inputs, inputs])
+        self.searches = np.concatenate([self.searches, np.array(searches, object)])
+        self.fields = np.concatenate([self.fields, np.array(fields, _FIELDS)])
         self.scores = np.concatenate([self.scores, scores])
-        added = np.full((len(inputs), *self.tokens.shape[1:]), self.search.start_token, np.int32)
-        self.tokens = np.concatenate([self.tokens, added])
+        old, (rows, columns) = self.history, self.history.shape
+        self.history = np.full((rows + len(taken), max(columns, *map(len, before))), NOTHING)
+        self.history[:rows, -columns:] = old
+        for row, past in enumerate(before, rows):
+            self.history[row, -len(past) :] = past
 
-    def advance(self, state: DecoderState) -> None:
-        beam, each = self.search.beam, np.arange(len(self.inputs))[:, None]
-        rows = np.isfinite(self.scores).cumsum().reshape(self.scores.shape) - 1
-        scores, parents, tokens = self._candidates(state)
-        lengths = self.lengths[self.inputs]
-        ends = tokens == self.search.end_token
-        for i, rank in zip(*np.nonzero((ends & np.isfinite(scores))[:, :beam]), strict=True):
-            past = self.tokens[i, parents[i, rank], 1 : lengths[i] + 1]
-            self._offer(self.inputs[i], Hypothesis(past.tolist(), float(scores[i, rank])))
+    def advance(self, state: State) -> list[Found]:
+        """Extend every hypothesis by a token, and return the searches that this finishes."""
+        beam, alive = self.options.beam, self.scores > -math.inf
+        owners, each = alive.nonzero()[0], np.arange(len(alive))[:, None]
+        rows = Rows(self.history, self.fields["length"][owners], owners, self.searches)
+        scores, parents, tokens = self._candidates(state, rows, alive)
+        self.fields["length"] += 1
 
-        scores[ends] = -math.inf
-        kept = np.argsort(-scores, axis=1, kind="stable")[:, :beam]
-        self.scores, parents = scores[each, kept], parents[each, kept]
-        self.lengths[self.inputs] = lengths = lengths + 1
-        history, self.tokens = self.tokens, np.zeros((*kept.shape, lengths.max() + 1), np.int32)
-        self.tokens[..., :-1] = history[each, parents, : lengths.max()]
-        self.tokens[each, np.arange(beam), lengths[:, None]] = tokens[each, kept]
+        ends = (tokens == self.vocabulary.end) & (scores > -math.inf)
+        if ends.any():
+            for i, rank in zip(*ends[:, :beam].nonzero(), strict=True):
+                self._offer(i, rows.output_of(parents[i, rank]), scores[i, rank], cut=False)
+            scores[ends] = -math.inf
+            kept = np.argsort(scores == -math.inf, axis=1, kind="stable")[:, :beam]
+            scores, parents, tokens = scores[each, kept], parents[each, kept], tokens[each, kept]
+        else:
+            scores, parents, tokens = scores[:, :beam], parents[:, :beam], tokens[:, :beam]
 
-        going = ~self._settle(lengths)
-        self.inputs, self.scores, self.tokens = (
-            self.inputs[going],
-            self.scores[going],
-            self.tokens[going],
-        )
-        state.select(torch.from_numpy(rows[each, parents][going][np.isfinite(self.scores)]))
+        for i in np.flatnonzero(self.fields["length"] >= self.fields["limit"]).tolist():
+            for rank in np.flatnonzero(scores[i] > -math.inf):
+                output = [*rows.output_of(parents[i, rank]), int(tokens[i, rank])]
+                self._offer_cut(i, output, scores[i, rank])
+        done = self._settle(scores)
+        scores[done] = -math.inf
+        alive = scores > -math.inf
+        parents = parents[alive]
+        self.scores = scores
+        self.history = np.concatenate([self.history[parents], tokens[alive][:, None]], axis=1)
+        found = self._remove(done) if done.any() else []
+        if found or beam > 1:
+            state.select(torch.from_numpy(parents))
+        return found
 
-    def _candidates(self, state: DecoderState) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each input's 2 * beam best extensions, best first: (score, parent's place, token)."""
-        count, beam = self.scores.shape
-        k = beam + 1  # At most one of a row's extensions ends it.
-        alive, each = np.isfinite(self.scores), np.arange(count)[:, None]
-        lengths = self.lengths[self.inputs]
-        last = self.tokens[each, np.arange(beam), lengths[:, None]][alive]
-        top_scores, top_tokens = state.step(torch.from_numpy(last).long()).top(k, self.banned)
-        if not top_scores[:, 0].isfinite().all():
-            raise S2SError("the model's output is not finite: its weights are damaged")
-        scores, tokens = (
-            np.full((count, beam * k), -math.inf),
-            np.zeros((count, beam * k), np.int32),
-        )
-        found = top_scores.shape[1]
-        scores.reshape(count, beam, k)[alive, :found] = (
-            self.scores[alive][:, None] + top_scores.cpu().numpy()
-        )
-        tokens.reshape(count, beam, k)[alive, :found] = top_tokens.cpu().numpy()
-        scores[
-            (lengths[:, None] == 0) & (tokens == self.search.end_token)
-        ] = -math.inf  # Not empty.
-        order = np.argsort(-scores, axis=1, kind="stable")[:, : 2 * beam]
-        return scores[each, order], order // k, tokens[each, order]
+    def _candidates(
+        self, state: State, rows: Rows, alive: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each search's 2 * beam first extensions at most: (log-probability, row, token)."""
+        last = self.history[:, -1].copy()
+        if self.vocabulary.continues:
+            last[rows.lengths == 0] = self.vocabulary.start
+        prediction = state.step(torch.from_numpy(last))
+        if self.allocator:
+            prediction = Table(prediction.log_probs())
+        gains, tokens = self.extender.extend(prediction, rows)
+        forced = rows.lengths < self.fields["forced"][rows.owners]
+        if forced.any():
+            force(prediction, rows, np.flatnonzero(forced), gains, tokens)
+        if self.allocator:
+            assert isinstance(prediction, Table)
+            gains, tokens, owed = self.allocator.extend(prediction, rows, ~forced, gains, tokens)
 
-    def _offer(self, number: int, hypothesis: Hypothesis) -> None:
-        self.ended[number] += 1
-        score = hypothesis.log_prob / hypothesis.length
-        if score > self.best_scores[number]:
-            self.best[number], self.best_scores[number] = hypothesis, score
+        (count, beam), k = alive.shape, gains.shape[1]
+        if beam == k == 1:
+            return self.scores + gains, rows.owners[:, None], tokens
+        totals, each = np.full((count, beam * k), -math.inf), np.arange(count)[:, None]
+        totals.reshape(count, beam, k)[alive] = self.scores[alive][:, None] + gains
+        row_of = alive.cumsum().reshape(count, beam) - 1
+        order = np.argsort(-totals, axis=1, kind="stable")
+        if self.allocator:
+            order = by_turns(order, totals[each, order], owed[row_of[each, order // k], order % k])
+        order = order[:, : 2 * beam if beam > 1 else 1]
+        parents = row_of[each, order // k]
+        return totals[each, order], parents, tokens[parents, order % k]
 
-    def _settle(self, lengths: np.ndarray) -> np.ndarray:
-        """Which inputs are done. Each of them has its entry in `best`."""
-        leader, best = self.scores[:, 0], self.best_scores[self.inputs]
-        limits = self.limits[self.inputs]
-        cannot_win = leader / limits <= best
-        behind = (self.ended[self.inputs] >= self.search.beam) & (leader / lengths <= best)
-        at_limit = lengths >= limits
-        for i in np.nonzero(at_limit & np.isinf(best))[0]:
-            tokens = self.tokens[i, 0, 1 : lengths[i] + 1].tolist()
-            self._offer(self.inputs[i], Hypothesis(tokens, float(leader[i]), cut=True))
-        return cannot_win | behind | at_limit
+    def _offer(self, i: int, tokens: list[int], log_prob: float, cut: bool) -> None:
+        fields, finished, n = self.fields[i], self.searches[i].finished, self.options.n_best
+        fields["ended"] += 1
+        score = float(log_prob) / int(fields["length"]) ** self.options.length_penalty
+        if score > fields["bar"]:
+            finished.append(Hypothesis(tokens, float(log_prob), score, cut))
+            finished.sort(key=lambda hypothesis: (hypothesis.cut, -hypothesis.score))
+            del finished[n:]
+            if len(finished) == n:
+                fields["bar"] = finished[-1].score
+
+    def _offer_cut(self, i: int, tokens: list[int], log_prob: float) -> None:
+        """An output that has not ended counts only where too few have."""
+        search = self.searches[i]
+        if len(search.finished) < self.options.n_best and not (
+            self.allocator and self.allocator.progress(search.request.phrases, tokens).owed
+        ):
+            self._offer(i, tokens, log_prob, cut=True)
+
+    def _settle(self, scores: np.ndarray) -> np.ndarray:
+        """Which searches are done. Hypotheses that are too far behind get a score of -inf."""
+        options, fields = self.options, self.fields
+        leader, bar = scores.max(1), fields["bar"]
+        done = (leader == -math.inf) | (fields["length"] >= fields["limit"])
+        if options.beam == 1:
+            return done
+        # The log-probability that the bar stands for: now, and at the most favourable length.
+        level = bar * fields["length"] ** options.length_penalty
+        lowest = np.minimum(level, bar * fields["limit"] ** options.length_penalty)
+        done |= leader <= np.where(fields["ended"] >= options.beam, level, lowest)
+        if options.prune and options.n_best == 1 and not self.allocator:
+            floor = np.maximum(leader, level) - options.prune
+            scores[scores < floor[:, None]] = -math.inf
+            done |= leader < floor
+        return done
+
+    def _remove(self, done: np.ndarray) -> list[Found]:
+        found = [(search.number, search.finished) for search in self.searches[done]]
+        if not all(finished for _, finished in found):
+            raise S2SError("the options rule out every token; relax --no-repeat or --min-length")
+        going = ~done
+        self.searches, self.fields = self.searches[going], self.fields[going]
+        self.scores = self.scores[going]
+        columns = (self.fields["before"] + self.fields["length"]).max(initial=1)
+        self.history = self.history[:, -columns:]
+        return found

@@ -1,143 +1,182 @@
-"""decode: a model and a dataset's split, or text files, to hypotheses."""
+"""decode: a model and a dataset's split, or text files, to hypotheses or to a stream of lines."""
 
+import json
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from s2s.errors import S2SError
 from s2s.progress import progress
-from s2s.schema import CORPUS, ID, OUTPUT, SCORE
-from s2s.stages.load import DEFAULT_BEAM, Model, load
+from s2s.stages import decode_inputs as reading
+from s2s.stages.decode_inputs import Shard
+from s2s.stages.load import Block, Model, load
+from s2s.stages.records import Records
 from s2s.store.artifact import Artifact, PathLike
-from s2s.store.inputs import InputFile, gather_inputs
+from s2s.store.inputs import InputFile, Paths, gather_inputs, list_paths
 from s2s.store.lines import read_line_blocks
 from s2s.store.publish import Draft, Recipe, publish
-from s2s.store.shards import ShardWriter, read_batches, split_sizes
+from s2s.store.shards import ShardWriter, split_sizes
+from s2s.tasks.translate.decoder import Decoder
+from s2s.training.task import Output
 
 log = logging.getLogger(__name__)
 
-REVISION = 1
+REVISION = 2
+_GIVEN = "given target"  # A column that holds the targets to score, and is never stored.
+
+Batches = Callable[[], Iterator[pa.RecordBatch]]
 
 
 def decode(
     model: PathLike,
-    files: Sequence[PathLike] = (),
+    files: Paths = (),
     *,
     data: PathLike | None = None,
     split: str | None = None,
-    beam: int = DEFAULT_BEAM,
+    targets: PathLike | None = None,
+    references: bool = False,
+    shard: str | Sequence[int] | None = None,
+    ensemble: Paths = (),
     target_lang: str | None = None,
     precision: str = "auto",
     encoding: str = "utf-8",
     device: str = "auto",
     threads: int | None = None,
     output: PathLike | None = None,
+    **choices: Any,
 ) -> Artifact:
     """Decode text `files`, or a `split` (test) of `data` (what the model was trained on).
 
+    `choices` are the search's options, such as `beam=1`. With a file of `targets`, or with a
+    dataset's `references`, those are scored and nothing is searched for.
     To get strings back and write nothing, use `s2s.load(model).decode(texts)`.
     """
+    files, part, scoring = list_paths(files), Shard.parse(shard), references or targets is not None
     if files and (data is not None or split):
         raise S2SError("give files or --data and --split, not both")
-    loaded = load(model, device=device, precision=precision, threads=threads)
-    split, inputs, hashes, total = split or "test", {"model": loaded.artifact}, [], None
-    options = {
-        "split": split,
-        "beam": beam,
-        "target_lang": target_lang,
-        "precision": loaded.hardware.precision,
-    }
-    with ExitStack() as stack:
-        if files:
-            found = stack.enter_context(gather_inputs([str(file) for file in files]))
-            texts = [_text_file(found[str(file)]) for file in files]
-            hashes = [file.sha256 for file in texts]
-            options |= {"files": [file.plain_name.name for file in texts], "encoding": encoding}
-            batches = _text_batches(loaded, texts, encoding, target_lang)
-        else:
-            inputs["dataset"] = dataset = _dataset(loaded, data)
-            total = split_sizes(dataset).get(split)
-            batches = _dataset_batches(loaded, dataset, split, target_lang)
-        recipe = Recipe("decode", REVISION, "hypotheses", loaded.task.name, options, inputs, hashes)
-        return publish(
-            recipe, output, lambda draft: _write(loaded, batches, beam, split, total, draft)
-        )
-
-
-def _dataset(model: Model, data: PathLike | None) -> Artifact:
-    if data is None:
-        return model.artifact.follow("dataset", "name the data with --data")
-    dataset = Artifact.open(data, "dataset")
-    if dataset.manifest.task != model.task.name:
+    if references and (files or targets is not None):
         raise S2SError(
-            f"{dataset}: is for {dataset.manifest.task}, and the model for {model.task.name}"
+            "--references scores a dataset's own targets; for a file, give --targets alone"
         )
-    model.task.check_tokenizer(dataset)
-    return dataset
+    loaded = load(model, ensemble=ensemble, device=device, precision=precision, threads=threads)
+    decoder = loaded.decoder(choices | {"encoding": encoding}, scoring)
+    split, inputs, total = split or "test", {"model": loaded.artifact}, None
+    inputs |= {f"ensemble-{n}": other for n, other in enumerate(loaded.ensemble, 1)}
+    options = {"split": split, "target_lang": target_lang, "precision": loaded.hardware.precision}
+    options |= decoder.options.model_dump(mode="json")
+    settled: dict[str, Any] = options | ({"shard": [part.index, part.count]} if shard else {})
+    with ExitStack() as stack:
+        texts, given = _gather(stack, files, targets)
+        if files:
+            settled |= {"files": [file.plain_name.name for file in texts]}
+            batches = partial(reading.text_batches, loaded, texts, encoding, target_lang)
+        else:
+            inputs["dataset"] = dataset = reading.open_dataset(loaded, data)
+            total = len(range(split_sizes(dataset).get(split, 0))[part.index :: part.count])
+            batches = partial(reading.dataset_batches, loaded, dataset, split, target_lang)
+        hashes = [file.sha256 for file in texts + given]
+        settled |= {"encoding": encoding} if hashes else {}
+        settled |= {"scored": "references" if references else "targets"} if scoring else {}
+
+        def write(draft: Draft) -> None:
+            rows = reading.in_shard(_with_given(batches, given, encoding), part)
+            _write(loaded, decoder, scoring, rows, ShardWriter(draft, split), total)
+            if not part.seen:
+                raise S2SError("there are no rows to decode; check the input and --target-lang")
+            draft.details |= {"rows_of_whole": part.seen} if shard else {}
+
+        recipe = Recipe("decode", REVISION, "hypotheses", loaded.task.name, settled, inputs, hashes)
+        return publish(recipe, output, write)
 
 
-def _text_file(found: InputFile | Artifact) -> InputFile:
-    if isinstance(found, Artifact):
-        raise S2SError(f"{found}: is an artifact, not text; give a dataset with --data")
-    return found
+def decode_lines(
+    model: Model,
+    files: Sequence[str],
+    *,
+    as_json: bool = False,
+    targets: PathLike | None = None,
+    shard: str | Sequence[int] | None = None,
+    target_lang: str | None = None,
+    encoding: str = "utf-8",
+    **choices: Any,
+) -> Iterator[str]:
+    """What the filter prints for `files`, each line as soon as it is known."""
+    part, scoring, task = Shard.parse(shard), targets is not None, model.task
+    decoder = model.decoder(choices | {"encoding": encoding}, scoring)
+    records = Records(decoder.options, scoring)
+
+    def streamed() -> Iterator[Block]:
+        for file in files:
+            for lines in read_line_blocks(file, encoding):
+                own, numbers = part.among(len(lines))
+                yield Block(task.rows_of(lines[own], target_lang), numbers)
+
+    def paired() -> Iterator[Block]:
+        """Read twice, so that nothing is printed for lines that do not pair up."""
+        with ExitStack() as stack:
+            texts, given = _gather(stack, files, targets)
+            batches = partial(reading.text_batches, model, texts, encoding, target_lang)
+            for batch, numbers in reading.in_shard(_with_given(batches, given, encoding), part):
+                yield _block(model, batch, numbers)
+
+    with model.running(decoder, scoring) as run:
+        for block in paired() if scoring else streamed():
+            sources = block.rows[task.schema.input]
+            for number, source, found in zip(block.numbers, sources, run(block), strict=True):
+                if as_json:
+                    record = {task.schema.input: source} | records.as_json(found)
+                    yield json.dumps(record, ensure_ascii=False)
+                else:
+                    yield from records.as_lines(number, found)
 
 
-def _text_batches(
-    model: Model, files: Sequence[InputFile], encoding: str, target_lang: str | None
+def _gather(
+    stack: ExitStack, files: Sequence[str], targets: PathLike | None
+) -> tuple[list[InputFile], list[InputFile]]:
+    given = [] if targets is None else [str(targets)]
+    found = stack.enter_context(gather_inputs([*files, *given]))
+    texts = [reading.text_file(found[path]) for path in [*files, *given]]
+    return texts[: len(files)], texts[len(files) :]
+
+
+def _with_given(
+    batches: Batches, given: Sequence[InputFile], encoding: str
 ) -> Iterator[pa.RecordBatch]:
-    done = 0
-    for file in files:
-        for lines in read_line_blocks(file.path, encoding, file.name):
-            ids = [str(done + number) for number in range(1, len(lines) + 1)]
-            names = {ID: ids, CORPUS: [file.plain_name.name] * len(lines)}
-            yield pa.record_batch(names | model.task.rows_of(lines, target_lang))
-            done += len(lines)
+    if not given:
+        return batches()
+    reading.check_line_count(batches(), given[0], encoding)
+    return reading.with_targets(batches(), _GIVEN, given[0].lines(encoding))
 
 
-def _dataset_batches(
-    model: Model, dataset: Artifact, split: str, target_lang: str | None
-) -> Iterator[pa.RecordBatch]:
-    """`target_lang` picks the rows of that language, and stands in where a row names none."""
-    column = model.task.schema.language
-    for batch in read_batches(dataset, split):
-        batch = batch.select(
-            [name for name in batch.schema.names if name not in model.task.columns]
-        )
-        if target_lang:
-            batch = batch.filter(pc.is_in(batch[column], pa.array(["", target_lang])))
-            filled = pa.repeat(target_lang, len(batch))
-            batch = batch.set_column(batch.schema.get_field_index(column), column, filled)
-        yield batch
+def _block(model: Model, batch: pa.RecordBatch, numbers: range) -> Block:
+    rows = batch.to_pydict()
+    if _GIVEN in rows:
+        rows[model.task.schema.reference] = rows.pop(_GIVEN)
+    return Block(rows, numbers)
 
 
 def _write(
     model: Model,
-    batches: Iterable[pa.RecordBatch],
-    beam: int,
-    split: str,
+    decoder: Decoder,
+    scoring: bool,
+    batches: Iterable[tuple[pa.RecordBatch, range]],
+    writer: ShardWriter,
     total: int | None,
-    draft: Draft,
 ) -> None:
-    started = time.perf_counter()
-    with ShardWriter(draft, split) as writer, progress("decoding", total) as show:
-        for batch in batches:
-            outputs = []
-            for output in model.outputs(batch.to_pydict(), beam):
+    started, records = time.perf_counter(), Records(decoder.options, scoring)
+    with writer, progress("decoding", total) as show, model.running(decoder, scoring) as run:
+        for batch, numbers in batches:
+            outputs: list[Output] = []
+            for output in run(_block(model, batch, numbers)):
                 outputs.append(output)
                 show(done := writer.rows + len(outputs), f"{done:,} rows")
-            kept = [name for name in batch.schema.names if name not in (OUTPUT, SCORE)]
-            batch = batch.select(kept).append_column(
-                OUTPUT, pa.array([o.text for o in outputs], pa.string())
-            )
-            writer.write(
-                batch.append_column(SCORE, pa.array([o.score for o in outputs], pa.float32()))
-            )
-    if not writer.rows:
-        raise S2SError("there are no rows to decode; check the input and --target-lang")
+            batch = batch.select([name for name in batch.schema.names if name != _GIVEN])
+            writer.write(records.add_columns(batch, outputs))
     log.info(
         "%s rows in %.1f s; %s", f"{writer.rows:,}", time.perf_counter() - started, model.hardware
     )

@@ -2,7 +2,9 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, overload
 
 import torch
@@ -10,67 +12,144 @@ import torch
 from s2s import ops
 from s2s.errors import S2SError
 from s2s.ops import Hardware
+from s2s.stages.convert import resolve
 from s2s.store.artifact import Artifact, PathLike
+from s2s.store.inputs import Paths, list_paths
 from s2s.store.model import open_model
 from s2s.tasks import task_named
+from s2s.tasks.translate.decoder import Decoder
 from s2s.training.task import Output
 
 log = logging.getLogger(__name__)
 
-DEFAULT_BEAM = 5
-MAX_BEAM = 1000
 # Rows are searched this many at a time, so that memory does not grow with the input.
 BLOCK_ROWS = 4096
 
+SEARCH_DEFAULTS: dict[str, dict[str, Any]] = {}
+"""Fields of `SearchOptions` by precision. A model's own go over them, and the user's over those."""
+
+_SCORING_OPTIONS = ("prefix", "length_penalty", "confidence", "alignments")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+@dataclass(frozen=True)
+class Block:
+    """Some rows of an input."""
+
+    rows: dict[str, list[Any]]
+    """Columns by name."""
+    numbers: Sequence[int]
+    """Each row's place in the whole input, from 0."""
+    force_prefixes: Sequence[str] = ()
+
+    def __getitem__(self, part: slice) -> "Block":
+        rows = {name: column[part] for name, column in self.rows.items()}
+        return Block(rows, self.numbers[part], self.force_prefixes[part])
+
+
 class Model:
-    def __init__(self, artifact: Artifact, hardware: Hardware) -> None:
-        self.artifact = artifact
-        self.hardware = hardware
-        self.task = task_named(self.artifact.manifest.task).load(self.artifact)
-        self.task.network.to(self.hardware.device)
-        self._operations = self.hardware.operations()
+    """The methods take the options of `s2s decode` as keywords, such as `beam=1, top_k=10`."""
+
+    def __init__(
+        self, artifact: Artifact, hardware: Hardware, ensemble: Sequence[Artifact] = ()
+    ) -> None:
+        self.artifact, self.ensemble, self.hardware = artifact, ensemble, hardware
+        tasks = [task_named(each.manifest.task).load(each) for each in (artifact, *ensemble)]
+        self.task, *self._others = tasks
+        for other, task in zip(ensemble, self._others, strict=True):
+            if task.tokenizer.digest != self.task.tokenizer.digest:
+                raise S2SError(
+                    f"{other}: its tokenizer is not that of {artifact}, as an ensemble needs"
+                )
+        for task in tasks:
+            task.network.to(hardware.device)
+        self._operations = hardware.operations()
 
     @overload
-    def decode(self, inputs: str, *, beam: int = ..., target_lang: str | None = ...) -> str: ...
+    def decode(self, inputs: str, **options: Any) -> str: ...
     @overload
-    def decode(
-        self, inputs: list[str], *, beam: int = ..., target_lang: str | None = ...
-    ) -> list[str]: ...
+    def decode(self, inputs: list[str], **options: Any) -> list[str]: ...
 
-    def decode(
-        self,
-        inputs: str | Sequence[str],
-        *,
-        beam: int = DEFAULT_BEAM,
-        target_lang: str | None = None,
-    ) -> str | list[str]:
+    def decode(self, inputs: str | Sequence[str], **options: Any) -> str | list[str]:
         """The output for one text, or the outputs for several. Several at once are much faster."""
-        texts = [inputs] if isinstance(inputs, str) else list(inputs)
-        for number, text in enumerate(texts, 1):
-            if not isinstance(text, str) or _SURROGATE.search(text):
-                raise S2SError(f"input {number} is not Unicode text")
-        outputs = [
-            output.text for output in self.outputs(self.task.rows_of(texts, target_lang), beam)
-        ]
-        return outputs[0] if isinstance(inputs, str) else outputs
+        for name in ("n_best", "confidence", "alignments"):
+            if (options.get(name) or 0) > (name == "n_best"):
+                raise S2SError(f"`decode` returns text alone; for {name}, call `search`")
+        if isinstance(inputs, str):
+            return self.search(inputs, **options).text
+        return [output.text for output in self.search(list(inputs), **options)]
 
     __call__ = decode
 
-    def outputs(self, rows: dict[str, list[Any]], beam: int) -> Iterator[Output]:
-        """Each row's output with its score, in order, as soon as it is known."""
-        if not 1 <= beam <= MAX_BEAM:
-            raise S2SError(f"a beam of {beam}: it must be from 1 to {MAX_BEAM}")
-        count, cut, split = len(rows[self.task.schema.input]), 0, 0
-        for start in range(0, count, BLOCK_ROWS):
-            found = self.task.decode(
-                {k: v[start : start + BLOCK_ROWS] for k, v in rows.items()}, beam
-            )
-            while output := self._next(found):
-                cut, split = cut + output.cut, split + output.split
-                yield output
+    @overload
+    def search(self, inputs: str, **options: Any) -> Output: ...
+    @overload
+    def search(self, inputs: list[str], **options: Any) -> list[Output]: ...
+
+    def search(self, inputs: str | Sequence[str], **options: Any) -> Output | list[Output]:
+        """As `decode`, with each text's score and whatever else the options ask for.
+
+        `force_prefix` may be a list, with a text for each input.
+        """
+        texts, forced = _texts(inputs, "input"), []
+        if not isinstance(options.get("force_prefix"), str | None):
+            forced = _texts(options.pop("force_prefix"), "forced prefix", len(texts))
+        rows = self.task.rows_of(texts, options.pop("target_lang", None))
+        with self.running(self.decoder(options)) as run:
+            outputs = list(run(Block(rows, range(len(texts)), forced)))
+        return outputs[0] if isinstance(inputs, str) else outputs
+
+    @overload
+    def score(self, inputs: str, targets: str, **options: Any) -> Output: ...
+    @overload
+    def score(self, inputs: list[str], targets: list[str], **options: Any) -> list[Output]: ...
+
+    def score(
+        self, inputs: str | Sequence[str], targets: str | Sequence[str], **options: Any
+    ) -> Output | list[Output]:
+        """How likely the model finds each target as the output for its input."""
+        texts = _texts(inputs, "input")
+        rows = self.task.rows_of(texts, options.pop("target_lang", None))
+        rows[self.task.schema.reference] = _texts(targets, "target", len(texts))
+        with self.running(self.decoder(options, scoring=True), scoring=True) as run:
+            outputs = list(run(Block(rows, range(len(texts)))))
+        return outputs[0] if isinstance(inputs, str) else outputs
+
+    def decoder(self, options: Mapping[str, Any], scoring: bool = False) -> Decoder:
+        """Settle the options. `encoding` is that of a glossary's file."""
+        choices = {name: value for name, value in options.items() if value is not None}
+        encoding = choices.pop("encoding", "utf-8")
+        if "glossary" in choices:
+            from s2s.stages.glossary import read_glossary
+
+            choices["glossary"] = read_glossary(choices["glossary"], self.task.pairs, encoding)
+        defaults = SEARCH_DEFAULTS.get(self.hardware.precision, {})
+        decoder = self.task.decoder(defaults, choices, self._others)
+        if scoring and (unused := [name for name in choices if name not in _SCORING_OPTIONS]):
+            option = unused[0].replace("_", "-")
+            raise S2SError(f"--{option} is for a search, and scoring given targets makes none")
+        return decoder
+
+    @contextmanager
+    def running(
+        self, decoder: Decoder, scoring: bool = False
+    ) -> Iterator[Callable[[Block], Iterator[Output]]]:
+        """A function from a block to its outputs, in order. Any warning comes once, at the end."""
+        count = cut = split = 0
+
+        def run(block: Block) -> Iterator[Output]:
+            nonlocal count, cut, split
+            for start in range(0, len(block.numbers), BLOCK_ROWS):
+                part = block[start : start + BLOCK_ROWS]
+                if scoring:
+                    found = decoder.score(part.rows, part.numbers)
+                else:
+                    found = decoder.decode(part.rows, part.numbers, part.force_prefixes)
+                while output := self._next(found):
+                    count, cut, split = count + 1, cut + output.cut, split + output.split
+                    yield output
+
+        yield run
         if split:
             log.info(
                 "%d of %d inputs were longer than the model knows, and were taken in parts",
@@ -86,12 +165,28 @@ class Model:
             return next(found, None)
 
 
+def _texts(given: str | Sequence[str], what: str, count: int | None = None) -> list[str]:
+    texts = [given] if isinstance(given, str) else list(given)
+    for number, text in enumerate(texts, 1):
+        if not isinstance(text, str) or _SURROGATE.search(text):
+            raise S2SError(f"{what} {number} is not Unicode text")
+    if count not in (None, len(texts)):
+        raise S2SError(f"each of the {count} inputs needs one {what}, but there are {len(texts)}")
+    return texts
+
+
 def load(
-    model: PathLike, *, device: str = "auto", precision: str = "auto", threads: int | None = None
+    model: PathLike,
+    *,
+    ensemble: Paths = (),
+    device: str = "auto",
+    precision: str = "auto",
+    threads: int | None = None,
 ) -> Model:
-    """Load a model, or a run's best checkpoint.
+    """Load a model, or a run's best checkpoint; with `ensemble`, those models too.
 
     >>> load("my-model").decode("Two dogs play in the snow.")
     'Zwei Hunde spielen im Schnee.'
     """
-    return Model(open_model(model), Hardware.choose(device, precision, threads))
+    first, *others = (open_model(resolve(path)) for path in [model, *list_paths(ensemble)])
+    return Model(first, Hardware.choose(device, precision, threads), others)

@@ -1,5 +1,6 @@
 """What the training loop asks of a task."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,17 @@ class Sizes:
 
 
 @dataclass(frozen=True)
+class Token:
+    text: str
+    """What it adds to the output."""
+    log_prob: float
+
+    @property
+    def probability(self) -> float:
+        return math.exp(self.log_prob)
+
+
+@dataclass(frozen=True)
 class Output:
     text: str
     score: float
@@ -32,6 +44,14 @@ class Output:
     """Whether a limit on its length ended it."""
     split: bool = False
     """Whether the input was too long to take whole."""
+    log_prob: float = 0.0
+    """Of the whole output. `score` is this under the length penalty."""
+    tokens: list[Token] | None = None
+    """With the option `confidence`."""
+    alignment: str | None = None
+    """With the option `alignments`: `i-j` links input word i to output word j, both from 0."""
+    n_best: list["Output"] | None = None
+    """With the option `n_best`: all the outputs, of which this is the first."""
 
 
 class Trainable(Protocol):
@@ -50,8 +70,11 @@ class Trainable(Protocol):
     def loss(self, rows: pa.RecordBatch, smoothing: float, dropout: float) -> tuple[Tensor, Tensor]:
         """Summed over the rows' tokens: the objective, and the plain loss to report."""
 
-    def decode(self, rows: dict[str, list[Any]], beam: int) -> Iterator[Output]:
-        """One output for each row, in order. `rows` holds columns by name."""
+    def greedy(self, rows: dict[str, list[Any]]) -> Iterator[Output]:
+        """One output for each row, in order. `rows` holds columns by name.
+
+        A row that is too long for the model gets an empty output.
+        """
 
     def save(self, folder: Path) -> None:
         """Write the files of a model artifact."""

@@ -102,7 +102,7 @@ class Validator:
             raise Diverged("its validation loss is not finite")
         if metric != LOSS:
             columns = rows.drop_columns(list(task.columns)).to_pydict()
-            scores[metric] = self._metric(rows, [out.text for out in task.decode(columns, beam=1)])
+            scores[metric] = self._metric(rows, [out.text for out in task.greedy(columns)])
         return scores
 
     def _metric(self, rows: pa.RecordBatch, outputs: list[str]) -> float:

@@ -1,10 +1,8 @@
-"""Translation: batches of token ids, their loss, and text to text through the beam search."""
+"""Translation: a network with its tokenizer and languages, its batches of ids and their loss."""
 
-import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -18,18 +16,16 @@ from s2s.models import FAMILIES, PRESETS
 from s2s.models.seq2seq import Seq2Seq
 from s2s.ops import Packed
 from s2s.schema import schema_of
-from s2s.search.beam import BeamSearch, Hypothesis
+from s2s.search.options import SearchOptions
 from s2s.store.artifact import Artifact
 from s2s.store.manifest import write_json
 from s2s.store.model import CONFIG, WEIGHTS, read_config, read_tensors, write_tensors
 from s2s.store.settings import Settings
-from s2s.text.sentences import join_sentences, split_sentences, split_to_fit
+from s2s.tasks.translate.decoder import Decoder
+from s2s.tasks.translate.options import DecodeOptions
+from s2s.tasks.translate.parts import base_language
 from s2s.text.tokenizer import Tokenizer
 from s2s.training.task import Output, Sizes
-
-log = logging.getLogger(__name__)
-
-BATCH_ROWS = 256
 
 
 class Lengths(Settings):
@@ -49,6 +45,10 @@ class Translation:
     lengths: Lengths = field(default_factory=Lengths)
     pairs: list[list[str]] = field(default_factory=list)
     """The [source, target] languages that it translates; "" where unknown."""
+    search: dict[str, Any] = field(default_factory=dict)
+    """The model's own defaults, as fields of `SearchOptions`."""
+    splits: bool = True
+    """Whether a long source can be taken in parts, which for a summariser it cannot."""
 
     name = "translate"
     schema = schema_of("translate")
@@ -72,7 +72,10 @@ class Translation:
         weights = {k: torch.from_numpy(v) for k, v in read_tensors(model.path / WEIGHTS)[0].items()}
         shape = FAMILIES[family].Config.parse(config["model"])
         network = FAMILIES[family].with_weights(shape, tokenizer.vocab_size, weights)
-        return cls(family, network, tokenizer, Lengths.parse(config["lengths"]), config["pairs"])
+        lengths, search = Lengths.parse(config["lengths"]), config.get("search", {})
+        SearchOptions.parse(search, f"{model.path / CONFIG}: search.")
+        splits = config.get("splits", True)
+        return cls(family, network, tokenizer, lengths, config["pairs"], search, splits)
 
     def save(self, folder: Path) -> None:
         weights = {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
@@ -83,6 +86,8 @@ class Translation:
             "tokenizer": self.tokenizer.digest,
             "pairs": self.pairs,
             "lengths": self.lengths.model_dump(),
+            "search": self.search,
+            "splits": self.splits,
         }
         write_json(folder / CONFIG, config)
         self.save_preprocessing(folder)
@@ -133,73 +138,40 @@ class Translation:
         sources, targets = ({pair[side] for pair in self.pairs} for side in (0, 1))
         source_lang = sources.pop() if len(sources) == 1 else ""
         target_lang = target_lang or (targets.pop() if len(targets) == 1 else "")
-        self._check_language(target_lang)
+        self.check_language(target_lang)
         languages = {"source_lang": source_lang, "target_lang": target_lang}
         return {"source": texts} | {name: [value] * len(texts) for name, value in languages.items()}
 
-    def _check_language(self, target_lang: str) -> None:
+    def check_language(self, target_lang: str) -> None:
         """Refuse a target language that the model would silently ignore."""
         if self.tokenizer.languages:
             self.tokenizer.encode_source([""], [target_lang])
-        if not self._knows(1, target_lang):
+        if not self.knows(1, target_lang):
             known = ", ".join(sorted({pair[1] for pair in self.pairs}))
             raise S2SError(f"the model translates into {known} only, not {target_lang}")
 
-    def _knows(self, side: int, language: str) -> bool:
-        known = {_base(pair[side]) for pair in self.pairs}
-        return not language or "" in known or _base(language) in known
+    def knows(self, side: int, language: str) -> bool:
+        known = {base_language(pair[side]) for pair in self.pairs}
+        return not language or "" in known or base_language(language) in known
 
-    def decode(self, rows: dict[str, list[Any]], beam: int) -> Iterator[Output]:
-        """A blank source gives an empty output. A long one is translated in parts."""
-        texts, languages, tokenizer = rows["source"], rows["target_lang"], self.tokenizer
-        for language in set(languages):
-            self._check_language(language)
-        for language in sorted(set(rows["source_lang"])):
-            if not self._knows(0, language):
-                log.warning("the model was not trained to translate from %s", language)
-        encoded = tokenizer.encode_source([text.strip() for text in texts], languages)
-        parts = [self._parts(*row) for row in zip(texts, languages, encoded, strict=True)]
-        sources = [source for row in parts for source in row]
-        limits = [2 * len(source) + self.lengths.surplus + 10 for source in sources]
-        search = BeamSearch(
-            beam, tokenizer.bos_id, tokenizer.eos_id, tokenizer.never_output, BATCH_ROWS
-        )
-        found = search.run(self.network.start(), sources, limits)
-        for row in parts:
-            yield self._join(list(islice(found, len(row))))
+    def decoder(
+        self, defaults: Mapping[str, Any], choices: Mapping[str, Any], others: Sequence[Self] = ()
+    ) -> Decoder:
+        """The user's `choices` go over the model's defaults, which go over `defaults`.
+
+        `others` have this model's tokenizer, and make an ensemble with it.
+        """
+        return Decoder([self, *others], DecodeOptions.choose({**defaults, **self.search}, choices))
+
+    def greedy(self, rows: dict[str, list[Any]]) -> Iterator[Output]:
+        decoder = self.decoder({}, {"beam": 1, "n_best": 1})
+        return decoder.decode(rows, range(len(rows["source"])), skip_too_long=True)
 
     def _lengths(self, rows: pa.RecordBatch) -> list[np.ndarray]:
         return [rows[name].value_lengths().to_numpy() for name in self.columns]
-
-    def _parts(self, text: str, language: str, whole: list[int]) -> list[list[int]]:
-        """A model drops or repeats words in a source longer than those that it trained on."""
-
-        def fits(part: str) -> bool:
-            return (
-                len(self.tokenizer.encode_source([part], [language])[0]) <= 2 * self.lengths.source
-            )
-
-        if not text.strip():
-            return []
-        if len(whole) <= self.lengths.source:
-            return [whole]
-        parts = [
-            part for sentence in split_sentences(text) for part in split_to_fit(sentence, fits)
-        ]
-        return self.tokenizer.encode_source(parts, [language] * len(parts))
-
-    def _join(self, parts: list[Hypothesis]) -> Output:
-        text = join_sentences(self.tokenizer.decode([part.tokens for part in parts]))
-        score = sum(part.log_prob for part in parts) / max(sum(part.length for part in parts), 1)
-        return Output(text, score, any(part.cut for part in parts), len(parts) > 1)
 
 
 def _packed(column: pa.ListArray) -> Packed:
     offsets = column.offsets.to_numpy().astype(np.int64)
     values = column.flatten().to_numpy().astype(np.int64)
     return Packed(torch.from_numpy(values), torch.from_numpy(offsets - offsets[0]))
-
-
-def _base(language: str) -> str:
-    """The "pt" of "pt-BR"."""
-    return language.lower().replace("_", "-").partition("-")[0]

@@ -1,0 +1,82 @@
+"""Several models as one, whose probabilities are the mean of theirs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from s2s.models.seq2seq import DecoderState, Prediction, Seq2Seq
+from s2s.ops import Packed
+
+
+@dataclass(frozen=True)
+class Table:
+    """Stands in for a `Prediction` whose log-probabilities are already worked out."""
+
+    values: Tensor
+
+    def top(self, k: int, banned: Tensor) -> tuple[Tensor, Tensor]:
+        allowed = self.values.index_fill(1, banned.to(self.values.device), -math.inf)
+        best = allowed.topk(min(k, allowed.shape[1]))
+        return best.values, best.indices
+
+    def log_probs(self) -> Tensor:
+        return self.values
+
+    logits = log_probs
+
+
+Distribution = Prediction | Table
+
+
+def log_probs_of(distribution: Distribution, rows: Tensor | slice, tokens: Tensor) -> Tensor:
+    """The log-probability of one token in each of `rows`. No other row is worked out."""
+    if isinstance(distribution, Table):
+        table = distribution.values[rows]
+    else:
+        table = replace(distribution, features=distribution.features[rows]).log_probs()
+    return table.gather(1, tokens.to(table.device)[:, None])[:, 0]
+
+
+def mix(log_probs: Sequence[Tensor]) -> Tensor:
+    return torch.stack(list(log_probs)).logsumexp(0) - math.log(len(log_probs))
+
+
+class EnsembleState:
+    def __init__(self, members: Sequence[DecoderState]) -> None:
+        self._members = members
+
+    def admit(self, sources: Packed) -> None:
+        for member in self._members:
+            member.admit(sources)
+
+    def step(self, tokens: Tensor) -> Table:
+        return Table(mix([member.step(tokens).log_probs() for member in self._members]))
+
+    def select(self, rows: Tensor) -> None:
+        for member in self._members:
+            member.select(rows)
+
+
+State = DecoderState | EnsembleState
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """One network or more, with the same vocabulary. One alone costs nothing extra."""
+
+    members: Sequence[Seq2Seq]
+
+    def start(self) -> State:
+        states = [member.start() for member in self.members]
+        return EnsembleState(states) if len(states) > 1 else states[0]
+
+    def longest_output(self, source_length: int) -> int | None:
+        limits = (member.longest_output(source_length) for member in self.members)
+        return min((limit for limit in limits if limit is not None), default=None)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.members[0].parameters()).device

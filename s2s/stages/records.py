@@ -1,0 +1,58 @@
+"""What is stored or printed of an output: as columns, as JSON, or as plain lines."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from s2s.schema import OUTPUT, SCORE
+from s2s.store.lines import one_line
+from s2s.tasks.translate.options import DecodeOptions
+from s2s.training.task import Output
+
+_TOKEN = pa.struct({"token": pa.string(), "probability": pa.float32(), "log_prob": pa.float32()})
+
+
+@dataclass(frozen=True)
+class Records:
+    options: DecodeOptions
+    scoring: bool
+
+    def as_json(self, output: Output) -> dict[str, Any]:
+        record: dict[str, Any] = {OUTPUT: output.text, SCORE: output.score}
+        if self.scoring:
+            record["log_prob"] = output.log_prob
+        if output.tokens is not None:
+            record["tokens"] = [
+                {"token": token.text, "probability": token.probability, "log_prob": token.log_prob}
+                for token in output.tokens
+            ]
+        if output.alignment is not None:
+            record["alignment"] = output.alignment
+        if output.n_best is not None:
+            record["n_best"] = [self.as_json(other) for other in output.n_best]
+        return record
+
+    def as_lines(self, number: int, output: Output) -> Iterator[str]:
+        """More than the text is set out as Moses does it, in fields between `|||`."""
+        for each in output.n_best or [output]:
+            fields = [f"{each.log_prob:.6f}" if self.scoring else one_line(each.text)]
+            if output.n_best:
+                fields = [str(number), *fields, f"{each.score:.6f}"]
+            if each.alignment is not None:
+                fields.append(each.alignment)
+            yield " ||| ".join(fields)
+
+    def add_columns(self, batch: pa.RecordBatch, outputs: Sequence[Output]) -> pa.RecordBatch:
+        """They replace any columns of the same names."""
+        types = {OUTPUT: pa.string(), SCORE: pa.float32()}
+        types |= {"log_prob": pa.float32()} if self.scoring else {}
+        types |= {"tokens": pa.list_(_TOKEN)} if self.options.confidence else {}
+        types |= {"alignment": pa.string()} if self.options.alignments else {}
+        types |= {"n_best": pa.list_(pa.struct(types))} if self.options.n_best > 1 else {}
+        records = [self.as_json(output) for output in outputs]
+        batch = batch.select([name for name in batch.schema.names if name not in types])
+        for name, kind in types.items():
+            batch = batch.append_column(name, pa.array([row[name] for row in records], kind))
+        return batch

@@ -1,0 +1,131 @@
+"""Rows of text to outputs, through the search; and the scores of outputs that are given."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from s2s.errors import S2SError
+from s2s.search.ensemble import Ensemble
+from s2s.search.extensions import Vocabulary
+from s2s.search.given import token_log_probs
+from s2s.search.requests import Hypothesis, Request
+from s2s.search.run import search
+from s2s.tasks.translate.options import DecodeOptions
+from s2s.tasks.translate.outputs import Piece, Writer
+from s2s.tasks.translate.parts import MAX_TOKENS, Part, Reader, TooLong
+from s2s.tasks.translate.words import Spelling
+from s2s.training.task import Output
+
+if TYPE_CHECKING:
+    from s2s.tasks.translate.task import Translation
+
+log = logging.getLogger(__name__)
+
+FINISH_ROWS = 64
+"""Hypotheses become text this many rows at a time."""
+_NO_OUTPUT = Hypothesis([], 0.0, 0.0)
+
+
+class Decoder:
+    """In each method, `rows` holds columns by name, and `numbers` are the rows' places in the
+    whole input, from 0."""
+
+    def __init__(self, tasks: Sequence["Translation"], options: DecodeOptions) -> None:
+        self.options, self._task, tokenizer = options, tasks[0], tasks[0].tokenizer
+        if options.glossary and options.sample:
+            raise S2SError("--glossary needs beam search, not sampling; give --beam 5")
+        if options.keep and tokenizer.continues:
+            raise S2SError("--keep is for a model that rewrites its input, not one that goes on")
+        self._model, self._spelling = Ensemble([t.network for t in tasks]), Spelling(tokenizer)
+        self._reader = Reader(self._task, self._model, options)
+        self._writer = Writer(self._model, tokenizer, self._spelling, options)
+        self._vocabulary = Vocabulary(
+            tokenizer.bos_id,
+            tokenizer.eos_id,
+            tokenizer.never_output,
+            len(tokenizer.opening),
+            tokenizer.continues,
+            lambda: self._spelling.word_starts,
+        )
+
+    def decode(
+        self,
+        rows: dict[str, list[Any]],
+        numbers: Sequence[int],
+        force_prefixes: Sequence[str] | None = None,
+        skip_too_long: bool = False,
+    ) -> Iterator[Output]:
+        """A blank source gives an empty output. A long one is translated in parts."""
+        lines, options = rows["source"], self.options
+        forced = force_prefixes or [options.force_prefix] * len(lines)
+        parted = self._reader.read(lines, self._languages(rows), [text.rstrip() for text in forced])
+        requests = []
+        for number, parts in zip(numbers, parted, strict=True):
+            for place, part in enumerate(parts):
+                if skip_too_long and not self._reader.takes(part.source):
+                    part.source = []
+                if part.source:
+                    requests.append(self._request(part, number, place))
+        found = search(self._model, self._vocabulary, options, requests)
+        blank = [_NO_OUTPUT] * options.n_best
+        for start in range(0, len(lines), FINISH_ROWS):
+            pieces = [
+                [
+                    [Piece(part, h) for h in (next(found) if part.source else blank)]
+                    for part in parts
+                ]
+                for parts in parted[start : start + FINISH_ROWS]
+            ]
+            yield from self._writer.write(lines[start : start + FINISH_ROWS], pieces)
+
+    def score(self, rows: dict[str, list[Any]], numbers: Sequence[int]) -> Iterator[Output]:
+        """Each row's target as its output. No source is split, and a blank one is scored too."""
+        lines, tokenizer, reader = rows["source"], self._task.tokenizer, self._reader
+        shown = [reader.traced(line) for line in lines]
+        sources = reader.encode([text.text for text in shown], self._languages(rows))
+        targets = tokenizer.encode_target([reader.traced(text).text for text in rows["target"]])
+        pairs = list(zip(sources, targets, strict=True))
+        for number, (source, target) in zip(numbers, pairs, strict=True):
+            if not reader.takes(source):
+                raise TooLong(number, "source", len(source))
+            if len(target) > (reader.room(source) or MAX_TOKENS):
+                raise TooLong(number, "target", len(target))
+        scored = token_log_probs(self._model, tokenizer.bos_id, pairs)
+        each = zip(shown, pairs, rows["target"], scored, strict=True)
+        for start in range(0, len(lines), FINISH_ROWS):
+            pieces = []
+            for text, (source, target), given, log_probs in islice(each, FINISH_ROWS):
+                total = float(log_probs.sum(dtype=float))
+                score = total / len(target) ** self.options.length_penalty
+                hypothesis = Hypothesis(target[:-1], total, score)
+                pieces.append([[Piece(Part(text, source), hypothesis, given, log_probs)]])
+            yield from self._writer.write(lines[start : start + FINISH_ROWS], pieces)
+
+    def _languages(self, rows: dict[str, list[Any]]) -> list[str]:
+        """The rows' target languages. A prefix can ask a prompted model for any."""
+        if not (self.options.prefix and self._task.tokenizer.prompts):
+            for language in set(rows["target_lang"]):
+                self._task.check_language(language)
+            for language in sorted(set(rows["source_lang"])):
+                if not self._task.knows(0, language):
+                    log.warning("the model was not trained to translate from %s", language)
+        return rows["target_lang"]
+
+    def _request(self, part: Part, number: int, place: int) -> Request:
+        if not self._reader.takes(part.source):
+            raise TooLong(number, "source", len(part.source))
+        forced = self._spelling.opening_with(part.forced)
+        phrases = tuple(map(self._spelling.phrase, part.terms))
+        needed = len(forced) + sum(len(phrase.tokens) for phrase in phrases)
+        usual = 2 * len(part.source) + self._task.lengths.surplus + 10 + needed
+        limit = max(usual, self.options.min_length + 10)
+        if self.options.max_length:
+            limit = self.options.max_length + self._vocabulary.opening
+        limit = min(limit, self._reader.room(part.source) or limit)
+        if needed > limit:
+            raise S2SError(
+                f"input line {number + 1}: the forced prefix and glossary terms take {needed} "
+                f"tokens, but --max-length or the model allows {limit}"
+            )
+        return Request(part.source, limit, forced, phrases, (number, place))
