@@ -1,5 +1,7 @@
 """A Hugging Face model as an s2s model. This imports neither torch nor transformers."""
 
+import logging
+
 from s2s.convert.bart import Bart
 from s2s.convert.checkpoint import Checkpoint
 from s2s.convert.family import Family
@@ -14,6 +16,8 @@ from s2s.search.options import SearchOptions
 from s2s.store.manifest import hash_file, hash_value, write_json
 from s2s.store.model import CONFIG, PRETRAINED, WEIGHTS, write_tensors
 from s2s.store.publish import Draft
+
+log = logging.getLogger(__name__)
 
 FAMILIES: dict[str, type[Family]] = {"t5": T5, "bart": Bart, "marian": Marian, "gpt2": GPT2}
 """By the model_type in config.json."""
@@ -36,6 +40,7 @@ class Pretrained:
         settings = source.document("tokenizer_config.json")
         self._tokenizer = import_tokenizer(source, settings, self._family, generation)
         self._pairs = self._language_pairs(settings)
+        log.info("importing %s", source.name)
         self._checkpoint = Checkpoint(source, self._family.prefix)
         self.hashes = {name: hash_file(path) for name, path in sorted(source.used.items())}
         """Of every file that the result depends on."""

@@ -32,6 +32,16 @@ class T5(Family):
         layers = config.size("num_layers", 6)
         activation = config.choice("feed_forward_proj", "relu", _FEED_FORWARD)
         gated = config.get("feed_forward_proj", "").startswith("gated-")
+        buckets = config.size("relative_attention_num_buckets", 32)
+        distance = config.size("relative_attention_max_distance", 128)
+        if buckets < 4:
+            raise config.refusal("relative_attention_num_buckets", "it must be 4 or more")
+        if distance < 4 or distance <= buckets // 2:
+            raise config.refusal(
+                "relative_attention_max_distance", "it is too small for the buckets"
+            )
+        if config.get("dense_act_fn", ""):
+            activation = config.choice("dense_act_fn", "", ACTIVATIONS)
         tied = config.get("tie_word_embeddings", True)
         return {
             "encoder_layers": layers,
@@ -40,9 +50,7 @@ class T5(Family):
             "heads": config.size("num_heads", 8),
             "head_size": config.size("d_kv", 64),
             "feed_forward": config.size("d_ff", 2048),
-            "activation": config.choice("dense_act_fn", "", ACTIVATIONS)
-            if config.get("dense_act_fn", "")
-            else activation,
+            "activation": activation,
             "gated": config.get("is_gated_act", gated),
             "bias": False,
             "norm": "rms",
@@ -51,8 +59,8 @@ class T5(Family):
             "embedding_norm": False,
             "scale_embedding": False,
             "positions": "relative",
-            "relative_buckets": config.size("relative_attention_num_buckets", 32),
-            "relative_distance": config.size("relative_attention_max_distance", 128),
+            "relative_buckets": buckets,
+            "relative_distance": distance,
             "scale_output": config.get("scale_decoder_outputs", tied),
         }
 

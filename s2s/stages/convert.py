@@ -104,7 +104,7 @@ def _kept(key: str, stamp: Any = None) -> Artifact | None:
 
 def _keep(key: str, stamp: Any, source: Source) -> Artifact:
     folder, note = _places(key)
-    with writer_lock(note):
+    with writer_lock(folder.with_suffix(".update")):
         if kept := _kept(key, stamp):  # Another process was converting it.
             return kept
         model = _import(source, folder)
@@ -115,7 +115,6 @@ def _keep(key: str, stamp: Any, source: Source) -> Artifact:
 def _import(source: Source, output: PathLike) -> Artifact:
     from s2s.convert.pretrained import Pretrained
 
-    log.info("importing %s", source.name)
     pretrained = Pretrained(source)
     hashes = [f"{name} {digest}" for name, digest in pretrained.hashes.items()]
     recipe = Recipe("convert", REVISION, "model", "translate", file_hashes=hashes)
