@@ -1,8 +1,6 @@
 """The speed of training, measured on a real run in a temporary folder."""
 
 import json
-import resource
-import sys
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from s2s.bench.memory import peak_memory_mb
 from s2s.stages.train import train
 from s2s.store.artifact import PathLike
 from s2s.store.settings import read_settings
@@ -61,15 +60,12 @@ def bench_train(
             **options,
         )
         costs = step_costs(run.path)[WARMUP_STEPS:]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
     return TrainingSpeed(
         tokens_per_second=_rate(costs),
         windows=[_rate(part) for part in np.array_split(costs, min(WINDOWS, steps))],
         steps=steps,
         tokens_per_step=float(costs[:, 0].mean()),
-        peak_memory_mb=peak / 2**20,
+        peak_memory_mb=peak_memory_mb(),
         parameters=run.manifest.details["parameters"],
         optimizer=run.manifest.options["optimizer"],
         hardware=run.manifest.details["hardware"],

@@ -2,14 +2,28 @@
 
 import json
 from dataclasses import asdict
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from s2s.cli.layout import columns
-from s2s.cli.options import Command, json_option
+from s2s.cli.options import (
+    Command,
+    Many,
+    device_option,
+    encoding_option,
+    json_option,
+    threads_option,
+)
 from s2s.cli.pipe import artifact_path, emit
-from s2s.cli.training_options import training_options
+from s2s.cli.search_options import search_options
+from s2s.cli.training_options import precision_option, training_options
+
+if TYPE_CHECKING:
+    from s2s.bench.decode import DecodingSpeed
+
+_count = partial(click.option, type=click.IntRange(min=1), metavar="N", show_default=True)
 
 
 @click.group()
@@ -20,14 +34,7 @@ def bench() -> None:
 @bench.command(cls=Command)
 @click.argument("dataset", required=False)
 @training_options
-@click.option(
-    "--steps",
-    type=click.IntRange(min=1),
-    default=50,
-    show_default=True,
-    metavar="N",
-    help="Updates to time.",
-)
+@_count("--steps", default=50, help="Updates to time.")
 @json_option
 def train(dataset: str | None, as_json: bool, **options: Any) -> None:
     """Time training on a tokenized dataset, and keep nothing.
@@ -53,3 +60,59 @@ def train(dataset: str | None, as_json: bool, **options: Any) -> None:
         ("hardware", speed.hardware),
     ]
     emit(*([json.dumps(asdict(speed))] if as_json else columns(table)))
+
+
+@bench.command(cls=Command)
+@click.argument("model", required=False)
+@click.argument("files", nargs=-1, metavar="[FILE]...")
+@click.option("--data", metavar="DATASET", help="[default: the one that the model was trained on]")
+@click.option("--split", metavar="NAME", help="Of the dataset.  [default: test]")
+@click.option("--ref", metavar="FILE", help="References.  [default: the dataset's]")
+@click.option("--target-lang", metavar="LANG", help="For a model with several target languages.")
+@_count("--passes", default=3, help="Timed passes over the input.")
+@_count("--max-lines", help="Use only the first N lines.")
+@_count("--latency-lines", default=100, help="Lines to time one at a time.")
+@search_options
+@click.option("--ensemble", cls=Many, metavar="MODEL...", help="Average with these models.")
+@precision_option
+@encoding_option
+@device_option
+@threads_option
+@json_option
+def decode(
+    model: str | None, files: tuple[str, ...], data: str | None, as_json: bool, **options: Any
+) -> None:
+    """Time decoding, score its output, and keep nothing.
+
+    It decodes the files, or else a dataset's split. MODEL is read from stdin if it is left out.
+    """
+    others = [options["ref"], options["glossary"], *options["ensemble"]]
+    if [model or "-", data, *files, *others].count("-") > 1:
+        raise click.UsageError("only one input can come from stdin")
+    path, data = artifact_path(model), None if data is None else artifact_path(data)
+    options["ensemble"] = [artifact_path(other) for other in options["ensemble"]]
+    options = {name: value for name, value in options.items() if value is not None}
+
+    from s2s.bench.decode import bench_decode
+
+    speed = bench_decode(path, files, data=data, **options)
+    emit(*([json.dumps(asdict(speed))] if as_json else columns(_decoding_table(speed))))
+
+
+def _decoding_table(speed: "DecodingSpeed") -> list[tuple[str, str]]:
+    spread = f"{min(speed.passes):,.0f} to {max(speed.passes):,.0f} in {len(speed.passes)} passes"
+    spread = spread if len(speed.passes) > 1 else "one pass"
+    latency = ", ".join(f"{rank} {time:,.1f} ms" for rank, time in speed.latency_ms.items())
+    first = f"then {speed.first_line_seconds:.2f} s for the first line"
+    gpu = f", and {speed.peak_gpu_memory_mb:,.0f} MB on the GPU" if speed.peak_gpu_memory_mb else ""
+    search = "sampling" if speed.search["sample"] else f"beam {speed.search['beam']}"
+    return [
+        ("target tokens a second", f"{speed.tokens_per_second:,.0f} ({spread})"),
+        ("lines a second", f"{speed.lines_per_second:,.1f}"),
+        ("one-line latency", f"{latency} (over {speed.latency_lines:,})"),
+        ("load time", f"{speed.load_seconds:.2f} s, {first}"),
+        ("peak memory", f"{speed.peak_memory_mb:,.0f} MB{gpu}"),
+        *((name, f"{it['score']:.2f} ({it['signature']})") for name, it in speed.quality.items()),
+        ("input", f"{speed.lines:,} lines, to {speed.tokens:,} tokens by {search}"),
+        ("hardware", speed.hardware),
+    ]
