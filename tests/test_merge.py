@@ -79,3 +79,59 @@ def test_unlike_datasets_are_refused(datasets):
             api.merge(first, other)
     merged = api.tokenize(api.merge(datasets[0], french))
     assert merged.manifest.details["tokenizer"]["languages"] == ["de", "fr"]
+
+
+def shards(model, count, **options):
+    return [api.decode(model, shard=(number, count), **options) for number in range(count)]
+
+
+def test_shards_in_any_order_are_the_unsharded_decode(trained, monkeypatch):
+    monkeypatch.setattr("s2s.stages.merge.BLOCK_ROWS", 12)
+    monkeypatch.setattr("s2s.stages.decode_inputs.BLOCK_ROWS", 7)
+    options = {"precision": "fp32", "beam": 2, "n_best": 2}
+    first, second, third = shards(trained, 3, **options)
+    merged, whole = api.merge(third, first, second), api.decode(trained, **options)
+
+    def texts(hypotheses):
+        return [(r["id"], r["output"], r["n_best"][1]["output"]) for r in rows(hypotheses)]
+
+    assert texts(merged) == texts(whole)
+    assert api.score(merged)[0].scores == api.score(whole)[0].scores
+    assert merged.manifest.options == whole.manifest.options
+    # What the search adds to a row is no metadata of a corpus.
+    again = api.inspect(api.prepare("translate", test=merged))
+    assert list(again.columns) == ["id", "corpus", "source", "target", "source_lang", "target_lang"]
+
+
+def test_a_shard_may_be_empty(trained):
+    Path("text").write_text("1 2.\n7.\n")
+    merged = api.merge(*shards(trained, 3, files="text"))
+    assert [row["source"] for row in rows(merged)] == ["1 2.", "7."]
+
+
+def test_missing_doubled_and_unlike_shards_are_named(trained, digits):
+    first, second, third = shards(trained, 3, beam=1)
+    other = api.prepare("translate", test=digits, valid=digits)
+    for wrong, message in [
+        ([], "missing: shard 2/3"),
+        ([second, third], f"{second} and {second} are both shard 1/3"),
+        ([api.decode(trained, shard="2/3", beam=2)], "differ in the option beam"),
+        ([api.decode(trained, shard="2/4", beam=1)], "differ in the number of shards"),
+        ([api.decode(trained, shard="2/3", beam=1, data=other)], "differ in the dataset"),
+        ([api.decode(api.average(trained), shard="2/3", beam=1)], "differ in the model"),
+        ([api.decode(trained, beam=1)], "is not a shard"),
+        ([digits], "merge one kind at a time"),
+    ]:
+        with pytest.raises(S2SError, match=re.escape(message)):
+            api.merge(first, second, *wrong)
+
+
+def test_back_translations_left_unturned_are_warned_of(trained, caplog):
+    Path("real.tsv").write_text("en\tnb\none.\t1.\n")
+    Path("mono").write_text("2 3.\n")
+    corpora = {"train": ["real.tsv", api.decode(trained, "mono")], "held_out": 0}
+    turned = api.prepare("translate", **corpora, langs="en-nb")
+    assert [row["target"] for row in rows(turned)] == ["1.", "2 3."]
+    assert "back-translation" not in caplog.text
+    api.prepare("translate", **corpora)
+    assert "for back-translation, add --langs en-nb" in caplog.text

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+import pyarrow as pa
+
 from s2s.corpora.rows import Reading, Row, directed_rows
 from s2s.errors import S2SError
-from s2s.schema import CORPUS, ID, OUTPUT, SCORE, SPLITS
+from s2s.schema import CORPUS, ID, OUTPUT, SPLITS
 from s2s.store.artifact import Artifact
 from s2s.store.shards import read_batches, split_sizes
-
-_NOT_METADATA = (ID, CORPUS, SCORE, "target", "source_ids", "target_ids")
 
 
 def read_artifact(artifact: Artifact, split: str, reading: Reading) -> Iterator[Row]:
@@ -17,10 +17,15 @@ def read_artifact(artifact: Artifact, split: str, reading: Reading) -> Iterator[
     if kind not in ("dataset", "hypotheses") or task != "translate":
         raise S2SError(f"{artifact}: is a {task} {kind}; give translate hypotheses or a dataset")
     target = OUTPUT if kind == "hypotheses" else "target"
+    # All metadata is text. Token ids, scores and n-best lists are not.
+    left_out = {ID, CORPUS, "target"} - {target}
+    left_out |= {"alignment"} if artifact.manifest.options.get("alignments") else set()
     splits = [name for name in SPLITS if name in split_sizes(artifact)]
     for name in splits if kind == "hypotheses" else [split]:
         for batch in read_batches(artifact, name):
-            wanted = [c for c in batch.schema.names if c == target or c not in _NOT_METADATA]
+            wanted = [
+                c.name for c in batch.schema if c.type == pa.string() and c.name not in left_out
+            ]
             for stored in batch.select(wanted).to_pylist():
                 row = {
                     column: "" if value is None else str(value) for column, value in stored.items()

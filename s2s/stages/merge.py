@@ -111,6 +111,7 @@ def _origin(shard: Artifact) -> dict[str, Any]:
         {"the number of shards": manifest.options["shard"][1]}
         | {f"the {role}": link.digest for role, link in manifest.inputs.items()}
         | {f"the option {name}": value for name, value in options.items()}
+        | {"the content of the files": manifest.details.get("file_hashes")}
         | {"the number of rows": manifest.details["rows_of_whole"]}
     )
 
