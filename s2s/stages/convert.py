@@ -19,20 +19,26 @@ from s2s.store.publish import Draft, Recipe, publish
 
 log = logging.getLogger(__name__)
 
-REVISION = 1
+REVISION = 2
 HUB = "hf:"
-FORMATS = ("s2s",)
+FORMATS = ("s2s", "ctranslate2", "onnx")
 
 
 def convert(model: PathLike, *, to: str = "s2s", output: PathLike | None = None) -> Artifact:
     """Convert `hf:NAME[@REVISION]`, at its newest, or a Hugging Face folder.
 
     With no `output`, the result is the one under `$S2S_CACHE` that other stages use.
+    With `to`, export any Transformer for that runtime instead.
 
     >>> convert("hf:google-t5/t5-small", output="t5")
     """
     if to not in FORMATS:
         raise unknown_name("format", to, FORMATS)
+    if to != "s2s":
+        from s2s.convert.export import export
+        from s2s.store.model import open_model
+
+        return export(open_model(resolve(model)), to, output)
     name = os.fspath(model)
     if not is_foreign(name):
         return _copy(model, output)
@@ -98,7 +104,7 @@ def _kept(key: str, stamp: Any = None) -> Artifact | None:
 
 def _keep(key: str, stamp: Any, source: Source) -> Artifact:
     folder, note = _places(key)
-    with writer_lock(note):
+    with writer_lock(folder.with_suffix(".update")):
         if kept := _kept(key, stamp):  # Another process was converting it.
             return kept
         model = _import(source, folder)
@@ -109,7 +115,6 @@ def _keep(key: str, stamp: Any, source: Source) -> Artifact:
 def _import(source: Source, output: PathLike) -> Artifact:
     from s2s.convert.pretrained import Pretrained
 
-    log.info("importing %s", source.name)
     pretrained = Pretrained(source)
     hashes = [f"{name} {digest}" for name, digest in pretrained.hashes.items()]
     recipe = Recipe("convert", REVISION, "model", "translate", file_hashes=hashes)
