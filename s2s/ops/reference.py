@@ -35,6 +35,14 @@ class Operations:
         """Time that this process has spent on one-off work such as compiling."""
         return 0.0
 
+    def batch_rows(self) -> int:
+        """How many hypotheses should be extended at once, on all the calling thread's cores."""
+        return 1024
+
+    def suits_threads(self) -> bool:
+        """Whether several Python threads can use these operations at once, and gain by it."""
+        return False
+
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
         """`a @ b` for matrices, outside autograd."""
         return (a.to(self.dtype) @ b.to(self.dtype)).float()

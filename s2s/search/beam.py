@@ -43,14 +43,15 @@ _FIELDS = np.dtype(
 class BeamSearch:
     options: SearchOptions
     vocabulary: Vocabulary
-    batch_rows: int
-    """How many hypotheses are extended at once."""
     constrained: bool = False
     """Whether the requests have phrases."""
 
-    def run(self, state: State, queue: RequestQueue) -> Iterator[Found]:
-        """Take requests until there are none, and give each one's result as it finishes."""
-        beams, room = _Beams(self), max(self.batch_rows // self.options.beam, 1)
+    def run(self, state: State, queue: RequestQueue, batch_rows: int) -> Iterator[Found]:
+        """Take requests until there are none, and give each one's result as it finishes.
+
+        At most `batch_rows` hypotheses are extended at once, unless one beam is wider.
+        """
+        beams, room = _Beams(self), max(batch_rows // self.options.beam, 1)
         while True:
             if queue and (count := len(beams.searches)) <= room * 3 // 4:
                 tokens = MAX_SOURCE_TOKENS - int(beams.fields["source"].sum())

@@ -87,18 +87,25 @@ def _type_of(argument: Any) -> Any:
 
 def _compile(function: Callable[..., None], arguments: list[Any]) -> Callable[..., None]:
     global _compile_seconds
-    started, threads = time.perf_counter(), torch.get_num_threads()
-    signature = tuple(map(_type_of, arguments))
+    started, signature = time.perf_counter(), tuple(map(_type_of, arguments))
+    is_thread_safe()
     users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_kernel_folder())
     try:
-        compiled = numba.njit(signature, cache=True, parallel=True, **_OPTIONS)(function)
+        return numba.njit(signature, cache=True, parallel=True, **_OPTIONS)(function)
     finally:
         numba.config.CACHE_DIR = users_folder
-        torch.set_num_threads(threads)  # Numba resets OpenMP's count when it starts its threads.
-    if not _compile_seconds and threads > 1 and numba.threading_layer() == "workqueue":
+        _compile_seconds += time.perf_counter() - started
+
+
+@functools.cache
+def is_thread_safe() -> bool:
+    """Start Numba's threads. Only with OpenMP or TBB can two kernels run at once."""
+    threads = torch.get_num_threads()
+    numba.get_num_threads()
+    torch.set_num_threads(threads)  # Numba resets OpenMP's count when it starts its threads.
+    if (plain := numba.threading_layer() == "workqueue") and threads > 1:
         log.warning("Numba finds no OpenMP, which costs speed; on Debian, install libgomp1")
-    _compile_seconds += time.perf_counter() - started
-    return compiled
+    return not plain
 
 
 @functools.cache

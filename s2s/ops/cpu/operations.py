@@ -1,5 +1,6 @@
 """The operations on a CPU: fused kernels outside autograd, and one node of its graph within."""
 
+import os
 import threading
 from typing import Any
 
@@ -9,8 +10,9 @@ from torch import Tensor, nn
 
 from s2s.ops.cpu import backward, cached
 from s2s.ops.cpu.inference import PackedLinear
-from s2s.ops.cpu.jit import ABSENT, compile_seconds
+from s2s.ops.cpu.jit import ABSENT, compile_seconds, is_thread_safe
 from s2s.ops.cpu.products import PRODUCTS
+from s2s.ops.cpu.projection import CHUNK
 from s2s.ops.cpu.vectors import LANES
 from s2s.ops.reference import Activation, Operations
 
@@ -28,6 +30,12 @@ class CpuOperations(Operations):
 
     def setup_seconds(self) -> float:
         return compile_seconds()
+
+    def batch_rows(self) -> int:
+        return min(int(os.environ.get("BR",CHUNK)) * torch.get_num_threads(), 2048)
+
+    def suits_threads(self) -> bool:
+        return is_thread_safe()
 
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
         flip_a, flip_b = a.stride(1) != 1, b.stride(1) != 1
