@@ -45,9 +45,7 @@ def _run(
     """The batch is sized here. The last requests go longest first, so that all end together."""
     waiting, beam = list(requests), search.options.beam
     workers = worker_count(len(waiting) * beam)
-    rows = min(
-        ops.active().batch_rows() // workers, math.ceil(len(waiting) / workers) * beam
-    )
+    rows = min(ops.active().batch_rows() // workers, math.ceil(len(waiting) / workers) * beam)
     last = slice(-2 * workers * max(rows // beam, 1), None)
     waiting[last] = sorted(waiting[last], key=lambda numbered: -len(numbered[1].source))
     if queue := RequestQueue(waiting):

@@ -32,7 +32,7 @@ class CpuOperations(Operations):
         return compile_seconds()
 
     def batch_rows(self) -> int:
-        return min(int(os.environ.get("BR",CHUNK)) * torch.get_num_threads(), 2048)
+        return min(int(os.environ.get("BR", CHUNK)) * torch.get_num_threads(), 2048)
 
     def suits_threads(self) -> bool:
         return is_thread_safe()
