@@ -27,27 +27,30 @@ class HubSource(Source):
         self.revision = self.folder.name
 
     def fetch(self, name: str) -> Path | None:
-        # The client remembers what a commit lacks, but asks again, and so would fail offline.
-        known = huggingface_hub.try_to_load_from_cache(
-            self._repository, name, revision=self.folder.name or "none"
-        )
-        if known is huggingface_hub._CACHED_NO_EXIST:
-            return None
         try:
+            # The client notes what a commit lacks, but asks again, and so would fail offline.
+            known = huggingface_hub.try_to_load_from_cache(
+                self._repository, name, revision=self.revision
+            )
+            if self.used and known is huggingface_hub._CACHED_NO_EXIST:
+                return None
             with _quiet():
                 path = huggingface_hub.hf_hub_download(
                     self._repository, name, revision=self.revision
                 )
         except errors.HFValidationError:
             raise S2SError(f"{self.name}: not a model's name, like hf:google-t5/t5-small") from None
-        except errors.LocalEntryNotFoundError as error:
-            raise self._explain(error.__cause__ or error) from error
-        except errors.EntryNotFoundError:
-            return None
         except Exception as error:  # Each release of the client has its own HTTP library.
             if isinstance(error, OSError) and error.errno and error.filename:
                 raise
-            raise self._explain(error) from error
+            cached = isinstance(error, errors.LocalEntryNotFoundError)
+            cause = (error.__cause__ or error) if cached else error
+            # A mirror may not say what it is that it lacks, but it has given us other files.
+            if _status(cause) == 404 and (
+                self.used or isinstance(cause, errors.EntryNotFoundError)
+            ):
+                return None
+            raise self._explain(cause) from error
         return Path(path)
 
     def licence(self) -> str | None:
@@ -56,7 +59,7 @@ class HubSource(Source):
         return None
 
     def _explain(self, error: BaseException) -> S2SError:
-        status = getattr(getattr(error, "response", None), "status_code", None)
+        status = _status(error)
         log_in = "log in with `hf auth login` or set HF_TOKEN"
         if isinstance(error, errors.GatedRepoError):
             return S2SError(f"{self.name}: is gated; accept its terms on the Hub, then {log_in}")
@@ -73,6 +76,10 @@ class HubSource(Source):
         return Unreachable(
             f"{self.name}: cannot be downloaded, as {reason}; try again online, or give a folder"
         )
+
+
+def _status(error: BaseException) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from s2s.convert.marian import Marian
 from s2s.convert.sources import Document, Source
 from s2s.convert.t5 import T5
 from s2s.convert.tokenizer import import_tokenizer
+from s2s.corpora.languages import language_named
 from s2s.errors import S2SError
 from s2s.search.options import SearchOptions
 from s2s.store.manifest import hash_file, hash_value, write_json
@@ -74,7 +75,7 @@ class Pretrained:
     def _language_pairs(self, settings: Document) -> list[list[str]]:
         """Marian names groups too, such as ROMANCE and gem, which say nothing that we can check."""
         named = (settings.get(f"{side}_lang", "") for side in ("source", "target"))
-        source, target = (code if len(code) == 2 else "" for code in named)
+        source, target = (language_named(code) or "" for code in named)
         pairs = self._family.prompts() or [
             (source, t) for t in self._tokenizer.languages or [target]
         ]

@@ -1,6 +1,7 @@
 """A pretrained model's tokenizer as ours: its pieces, and the special ids around them."""
 
 import json
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from s2s.convert.family import Family
 from s2s.convert.generation import Generation
 from s2s.convert.sources import Document, Source
 from s2s.convert.tokenizer_json import assemble, token_text
+from s2s.corpora.languages import normalize
 from s2s.errors import S2SError
 from s2s.text.imported import MarianPieces
 from s2s.text.tokenizer import TYPED_TAG, Conventions, Tokenizer
@@ -87,11 +89,16 @@ def _marian(source: Source, settings: Document, given: Conventions) -> Tokenizer
     for token in settings.get("added_tokens_decoder", dict[str, object]()).values():
         if token_text(token) not in ("</s>", "<unk>", "<pad>"):
             raise settings.refusal("added_tokens_decoder", "s2s adds no tokens to Marian's")
+    own = {tag[1]: id_ for piece, id_ in ids.items() if (tag := TYPED_TAG.fullmatch(piece))}
+    # Datasets spell languages in one way, so tags go by that, where it tells them apart.
+    counts = Counter(map(normalize, own))
+    names = {name: normalize(name) for name in own if counts[normalize(name)] == 1}
     conventions = replace(
         given,
         never_output=[*given.never_output, ids["<pad>"]],
         source_end=[given.eos_id],
-        tags={tag[1]: id_ for piece, id_ in ids.items() if (tag := TYPED_TAG.fullmatch(piece))},
+        tags={names.get(name, name): id_ for name, id_ in own.items()},
+        tag_names=names,
         unknown_id=ids["<unk>"],
     )
     special = {given.eos_id, ids["<unk>"], ids["<pad>"]}

@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from difflib import get_close_matches
 from itertools import chain
 from typing import Any
 
@@ -15,11 +14,12 @@ from s2s.errors import S2SError, unknown_name
 from s2s.progress import progress
 from s2s.schema import SPLITS
 from s2s.stages.convert import resolve
+from s2s.stages.tokenize_languages import check_languages, target_languages
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.publish import Draft, Recipe, publish
 from s2s.store.shards import ShardWriter, read_batches, split_sizes
 from s2s.text.pieces import PIECE_TYPES
-from s2s.text.tokenizer import Tokenizer, base_language, list_characters
+from s2s.text.tokenizer import Tokenizer, list_characters
 from s2s.text.vocabulary import MAX_SIZE, train_tokenizer
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def tokenize(
         if vocab_size is not None or type is not None:
             raise S2SError("--like reuses a tokenizer as it is; leave out --vocab-size and --type")
         reused = Tokenizer.load(Artifact.open(resolve(like), "dataset", "run", "model").path)
-        _check_languages(source, reused, like)
+        check_languages(source, reused, like)
         reused.warns = False  # The report has the whole count.
         options = {"like": reused.digest}
     else:
@@ -92,53 +92,9 @@ def tokenize(
     return tokenized
 
 
-def _target_languages(dataset: Artifact) -> list[str]:
-    return sorted({target for _, target in dataset.manifest.details["pairs"]})
-
-
-def _check_languages(dataset: Artifact, tokenizer: Tokenizer, like: PathLike) -> None:
-    wanted = _target_languages(dataset)
-    if tokenizer.imported:
-        _report_requests(dataset, tokenizer, like)
-    if tokenizer.imported and (wanted == [""] or len(wanted) == len(tokenizer.languages) == 1):
-        return  # Sources may bring their own tags, and encoding refuses a tag that is wrong.
-    missing = [n for n in wanted if n not in tokenizer.languages and not tokenizer.prompt(n)]
-    if missing == [""] and tokenizer.languages:
-        raise S2SError(
-            f"{like}: translates into {', '.join(tokenizer.languages)}, but the target language "
-            f"of {dataset} is unknown; prepare it with --langs"
-        )
-    if missing and (tokenizer.languages or len(wanted) > 1):
-        raise S2SError(
-            f"{like}: has no tag for {', '.join(missing)}, which {dataset} translates into; "
-            + _remedy(tokenizer, missing)
-        )
-
-
-def _remedy(tokenizer: Tokenizer, missing: list[str]) -> str:
-    if not tokenizer.imported:
-        return "learn a new tokenizer, without --like"
-    if nearest := get_close_matches(missing[0], tokenizer.languages, n=1, cutoff=0):
-        return f"prepare it with --langs and the model's own names, such as {nearest[0]}"
-    return "begin each source with an instruction, and prepare it with no languages"
-
-
-def _report_requests(dataset: Artifact, tokenizer: Tokenizer, like: PathLike) -> None:
-    """Say which prompts go before the sources. Decoding will put the same ones there."""
-    for source, target in dataset.manifest.details["pairs"]:
-        if prompt := tokenizer.prompt(target):
-            log.info("%s-%s: sources will begin with %r", source or "?", target, prompt)
-            asked = tokenizer.conventions.prompts_from
-            if source and asked != base_language(source):
-                log.warning(
-                    "%s knows that prompt as a request to translate from %s; "
-                    "it needs fine-tuning to translate from %s", like, asked, source,
-                )  # fmt: skip
-
-
 def _learn(dataset: Artifact, type: str, vocab_size: int | None) -> Tokenizer:
     sources, targets = _sample(dataset)
-    languages = _target_languages(dataset)
+    languages = target_languages(dataset)
     with progress("learn the vocabulary"):
         return train_tokenizer(
             sources + targets,

@@ -46,6 +46,8 @@ class Conventions:
     source_start: list[int] = field(default_factory=list)
     opening: list[int] = field(default_factory=list)
     tags: dict[str, int] = field(default_factory=dict)
+    tag_names: dict[str, str] = field(default_factory=dict)
+    """The language of each tag whose own name is another, as de is that of >>deu<<."""
     prompts: dict[str, str] = field(default_factory=dict)
     prompts_from: str = ""
     """The language that the prompts say the source is in."""
@@ -191,12 +193,13 @@ class Tokenizer:
             return [], prompt + text if prompt and not text.startswith(prompt.rstrip()) else text
         typed, text = self.typed_tag(text)
         language = typed or language or (self.languages[0] if len(tags) == 1 else "")
+        language = self.conventions.tag_names.get(language, language)
         if not language and self.imported and not text:  # Each line may bring its own tag.
             return [], text
         if not language:
             raise S2SError(
                 f"the model translates into several languages ({', '.join(self.languages)}); "
-                "name one with --target-lang"
+                f"name one with --target-lang{' or a >>tag<< before the text' * self.imported}"
             )
         if language not in tags:
             raise unknown_name("target language", language, tags)
