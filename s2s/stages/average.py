@@ -96,10 +96,8 @@ def _choose(paths: Sequence[PathLike], best: int | None, last: int | None) -> li
 def _check_alike(model: Artifact, newest: Artifact) -> None:
     ours, theirs = read_config(model), read_config(newest)
     # An imported model leaves out the settings that it has no use for; its fine-tunings list all.
-    ours["model"], theirs["model"] = (
-        theirs["model"] | ours["model"],
-        ours["model"] | theirs["model"],
-    )
+    shape, their_shape = ours.get("model", {}), theirs.get("model", {})
+    ours["model"], theirs["model"] = their_shape | shape, shape | their_shape
     for key in ("family", "model", "tokenizer"):
         if ours.get(key) != theirs.get(key):
             what = "tokenizers" if key == "tokenizer" else "shapes"
