@@ -35,11 +35,14 @@ def read_glossary(
             unpaired.append(source or target)
         elif (other := targets.setdefault((source, language), target)) != target:
             raise S2SError(f"{name}: {source!r} is both {other!r} and {target!r}; keep one")
-    if not targets and not isinstance(glossary, Mapping):
-        raise S2SError(f"{name}: has no pair of terms in the model's languages")
+    entries = tuple((source, target, language) for (source, language), target in targets.items())
+    if not isinstance(glossary, Mapping):
+        if not entries:
+            raise S2SError(f"{name}: has no pair of terms in the model's languages")
+        log.info("%s: %d terms, such as %r -> %r", name, len(entries), *entries[0][:2])
     if unpaired:
         log.warning("%s: %d rows have one term only, such as %r", name, len(unpaired), unpaired[0])
-    return tuple((source, target, language) for (source, language), target in targets.items())
+    return entries
 
 
 def _read_table(path: str, pairs: Sequence[Sequence[str]], encoding: str) -> Iterator[Entry]:
@@ -47,8 +50,11 @@ def _read_table(path: str, pairs: Sequence[Sequence[str]], encoding: str) -> Ite
     with gather_inputs([path]) as found:
         if isinstance(file := found[path], Artifact):
             raise S2SError(f"{path}: is an artifact, not a table of terms")
-        tabbed = any("\t" in line for line in file.lines(encoding))
-        read = read_tsv if tabbed and file.plain_name.suffix.lower() != ".csv" else read_csv
+        # Spreadsheets put quotes round cells between tabs too, and no term has its own.
+        rows = [line.split("\t") for line in file.lines(encoding) if "\t" in line]
+        quoted = any(len(cell) > 1 and cell[0] == '"' == cell[-1] for row in rows for cell in row)
+        is_csv = not rows or quoted or file.plain_name.suffix.lower() == ".csv"
+        read = read_csv if is_csv else read_tsv
         try:
             for row in read(file, reading):
                 yield row["source"], row["target"], row["target_lang"]

@@ -41,20 +41,33 @@ class Attention:
     """How each unit of an output, which is a word or a mark, attends to the source."""
 
     def __init__(
-        self, weights: np.ndarray, source_places: np.ndarray, output_places: np.ndarray, output: str
+        self, source: str, output: str, weights: np.ndarray, places: Sequence[np.ndarray]
     ) -> None:
-        """`weights` is [output tokens, source tokens], and the places are those of the tokens."""
-        self.output = output
+        """`weights` is [output tokens, source tokens]. `places` holds where the tokens are in the
+        source, then in the output."""
+        self.source, self.output = source, output
         self.units = [match.span() for match in UNIT.finditer(output)]
-        self._places = source_places[source_places != NOWHERE]
-        weights = weights[:, source_places != NOWHERE]
+        seen = places[0] != NOWHERE
+        self._places, weights = places[0][seen], weights[:, seen]
         weights = weights / (weights.sum(1, keepdims=True) + 1e-20)
         starts, ends = np.array(self.units, np.int64).reshape(-1, 2).T[:, :, None]
-        members = (starts <= output_places) & (output_places < ends)
+        members = (starts <= places[1]) & (places[1] < ends)
         # A unit that shares its token with the one before it, as in `".`, attends as that does.
         for unit in np.flatnonzero(~members.any(1)):
             members[unit] = members[max(unit - 1, 0)]
         self._weights = members / np.maximum(members.sum(1, keepdims=True), 1) @ weights
+        self._link_marks()
+
+    def _link_marks(self) -> None:
+        """Attention says little about punctuation. Marks pair up if both sides have as many."""
+        units = [self.output[start:end] for start, end in self.units]
+        for mark in {unit for unit in units if not unit[0].isalnum()}:
+            own = [number for number, unit in enumerate(units) if unit == mark]
+            theirs = [match.start() for match in re.finditer(re.escape(mark), self.source)]
+            if len(own) == len(theirs):  # They get columns, as a mark may be inside a token.
+                self._weights[own] = 0
+                self._weights = np.hstack([self._weights, np.arange(len(units))[:, None] == own])
+                self._places = np.append(self._places, theirs)
 
     def shares(self, bounds: Sequence[int] | np.ndarray) -> np.ndarray:
         """[units, bounds - 1]: the attention to the source between each bound and the next."""

@@ -14,6 +14,7 @@ from s2s.search.run import search
 from s2s.tasks.translate.options import DecodeOptions
 from s2s.tasks.translate.outputs import Piece, Writer
 from s2s.tasks.translate.parts import MAX_TOKENS, Part, Reader, TooLong
+from s2s.tasks.translate.restoring import terms_in_place
 from s2s.tasks.translate.words import Spelling
 from s2s.training.task import Output
 
@@ -33,8 +34,9 @@ class Decoder:
 
     def __init__(self, tasks: Sequence["Translation"], options: DecodeOptions) -> None:
         self.options, self._task, tokenizer = options, tasks[0], tasks[0].tokenizer
-        if options.glossary and options.sample:
-            raise S2SError("--glossary needs beam search, not sampling; give --beam 5")
+        self._tasks = tasks
+        if options.glossary and options.sample and tokenizer.continues:
+            raise S2SError("with this model, --glossary needs beam search; give --beam 5")
         if options.keep and tokenizer.continues:
             raise S2SError("--keep is for a model that rewrites its input, not one that goes on")
         self._model, self._spelling = Ensemble([t.network for t in tasks]), Spelling(tokenizer)
@@ -66,18 +68,40 @@ class Decoder:
                 if skip_too_long and not self._reader.takes(part.source):
                     part.source = []
                 if part.source:
-                    requests.append(self._request(part, number, place))
+                    requests.append(self._request(part, (number, place)))
         found = search(self._model, self._vocabulary, options, requests)
         blank = [_NO_OUTPUT] * options.n_best
         for start in range(0, len(lines), FINISH_ROWS):
-            pieces = [
-                [
-                    [Piece(part, h) for h in (next(found) if part.source else blank)]
-                    for part in parts
-                ]
-                for parts in parted[start : start + FINISH_ROWS]
-            ]
-            yield from self._writer.write(lines[start : start + FINISH_ROWS], pieces)
+            own = slice(start, start + FINISH_ROWS)
+            flat = self._writer.pieces(
+                [(p, next(found) if p.source else blank) for parts in parted[own] for p in parts]
+            )
+            if options.glossary and not options.sample:
+                self._search_with_terms(flat)
+            each = iter(flat)
+            pieces = [list(islice(each, len(parts))) for parts in parted[own]]
+            yield from self._writer.write(lines[own], pieces)
+
+    def _search_with_terms(self, drafts: list[list[Piece]]) -> None:
+        """Search again for each part whose best output lacks a term, this time forcing it.
+
+        That fits the sentence to a term that the model knows. A term that it does not know tends
+        to come beside its own word instead. Then the draft stays, and `restore` swaps the two.
+        """
+        aligns, again, requests = not self._vocabulary.continues, [], []
+        for choices in drafts:
+            wanting = choices[:1] if aligns else choices
+            if any(piece.lacks_terms for piece in wanting) and (
+                request := self._constrained(choices[0].part)
+            ):
+                again.append(choices)
+                requests.append(request)
+        found = search(self._model, self._vocabulary, self.options, requests)
+        results = self._writer.pieces([(choices[0].part, next(found)) for choices in again])
+        attended = self._writer.attend([result[0] for result in results])
+        for choices, result in zip(again, results, strict=True):
+            if not aligns or terms_in_place(result[0].part.terms, next(attended)):
+                choices[:] = result
 
     def score(self, rows: dict[str, list[Any]], numbers: Sequence[int]) -> Iterator[Output]:
         """Each row's target as its output. No source is split, and a blank one is scored too."""
@@ -106,26 +130,41 @@ class Decoder:
         """The rows' target languages. A prefix can ask a prompted model for any."""
         if not (self.options.prefix and self._task.tokenizer.prompts):
             for language in set(rows["target_lang"]):
-                self._task.check_language(language)
+                for task in self._tasks:
+                    task.check_language(language)
             for language in sorted(set(rows["source_lang"])):
                 if not self._task.knows(0, language):
                     log.warning("the model was not trained to translate from %s", language)
         return rows["target_lang"]
 
-    def _request(self, part: Part, number: int, place: int) -> Request:
+    def _request(self, part: Part, key: tuple[int, int]) -> Request:
+        """`key` is the number of the row, and of the part in it."""
         if not self._reader.takes(part.source):
-            raise TooLong(number, "source", len(part.source))
+            raise TooLong(key[0], "source", len(part.source))
         forced = self._spelling.opening_with(part.forced)
-        phrases = tuple(map(self._spelling.phrase, part.terms))
-        needed = len(forced) + sum(len(phrase.tokens) for phrase in phrases)
-        usual = 2 * len(part.source) + self._task.lengths.surplus + 10 + needed
-        limit = max(usual, self.options.min_length + 10)
-        if self.options.max_length:
-            limit = self.options.max_length + self._vocabulary.opening
-        limit = min(limit, self._reader.room(part.source) or limit)
-        if needed > limit:
+        if len(forced) > (limit := self._limit(part, len(forced))):
             raise S2SError(
-                f"input line {number + 1}: the forced prefix and glossary terms take {needed} "
-                f"tokens, but --max-length or the model allows {limit}"
+                f"input line {key[0] + 1}: the forced prefix has {len(forced)} tokens, "
+                f"but --max-length or the model allows {limit}"
             )
-        return Request(part.source, limit, forced, phrases, (number, place))
+        return Request(part.source, limit, forced, key=key)
+
+    def _constrained(self, part: Part) -> Request | None:
+        """None if the model cannot write the terms, or has no room to."""
+        forced = self._spelling.opening_with(part.forced)
+        phrases = tuple(filter(None, (self._spelling.phrase(term.target) for term in part.terms)))
+        needed = len(forced) + sum(len(phrase.tokens) for phrase in phrases)
+        if len(phrases) == len(part.terms) and needed <= (limit := self._limit(part, needed)):
+            return Request(part.source, limit, forced, phrases)
+        if self._vocabulary.continues:
+            raise S2SError(
+                f"the model has no room to write {part.terms[0].target!r}; see --max-length"
+            )
+        return None
+
+    def _limit(self, part: Part, needed: int) -> int:
+        options, usual = self.options, 2 * len(part.source) + self._task.lengths.surplus + needed
+        limit = max(usual, options.min_length) + 10
+        if options.max_length:
+            limit = options.max_length + self._vocabulary.opening
+        return min(limit, self._reader.room(part.source) or limit)

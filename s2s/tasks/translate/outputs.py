@@ -10,6 +10,7 @@ from s2s.search.ensemble import Ensemble
 from s2s.search.given import attention, token_log_probs
 from s2s.search.requests import Hypothesis
 from s2s.tasks.translate.alignment import Attention, Traced, pharaoh
+from s2s.tasks.translate.glossary import holds
 from s2s.tasks.translate.options import DecodeOptions
 from s2s.tasks.translate.parts import Part
 from s2s.tasks.translate.restoring import restore
@@ -25,9 +26,17 @@ class Piece:
 
     part: Part
     hypothesis: Hypothesis
-    text: str = ""
+    text: str
     log_probs: np.ndarray | None = None
     traced: Traced | None = None
+
+    @property
+    def lacks_terms(self) -> bool:
+        return bool(self.part.terms) and not holds(self.text, self.part.terms)
+
+    @property
+    def unfinished(self) -> bool:
+        return bool(self.part.spans) or self.lacks_terms
 
 
 @dataclass(frozen=True)
@@ -37,16 +46,17 @@ class Writer:
     spelling: Spelling
     options: DecodeOptions
 
+    def pieces(self, found: Sequence[tuple[Part, list[Hypothesis]]]) -> list[list[Piece]]:
+        texts = iter(self.tokenizer.decode([h.tokens for _, best in found for h in best]))
+        return [[Piece(part, h, next(texts)) for h in best] for part, best in found]
+
     def write(self, lines: Sequence[str], found: list[list[list[Piece]]]) -> Iterator[Output]:
         """`found` holds, for each part of each line, its pieces from the best."""
         pieces = [piece for parts in found for choices in parts for piece in choices]
-        texts = self.tokenizer.decode([piece.hypothesis.tokens for piece in pieces])
-        for piece, text in zip(pieces, texts, strict=True):
-            piece.text = piece.text or text
         if self.options.confidence:
             self._add_log_probs([p for p in pieces if p.part.source and p.log_probs is None])
-        if self.options.alignments or self.options.keep:
-            self._trace([p for p in pieces if self.options.alignments or p.part.spans])
+        if self.options.alignments or self.options.keep or self.options.glossary:
+            self._trace([p for p in pieces if self.options.alignments or p.unfinished])
         for line, parts in zip(lines, found, strict=True):
             if self.options.n_best == 1:
                 yield self._join(line, [choices[0] for choices in parts], parts)
@@ -63,22 +73,20 @@ class Writer:
         for piece, log_probs in zip(pieces, found, strict=True):
             piece.log_probs = log_probs
 
-    def _trace(self, pieces: list[Piece]) -> None:
+    def attend(self, pieces: Sequence[Piece]) -> Iterator[Attention]:
         # An output that was cut may fill the model's positions, and the start token needs one.
         pairs = [(p.part.source, p.hypothesis.tokens[: p.hypothesis.length - 1]) for p in pieces]
         found = attention(self.model, self.tokenizer.bos_id, [pair for pair in pairs if all(pair)])
-        for piece, (source, output) in zip(pieces, pairs, strict=True):
-            part, places = piece.part, self.spelling.places
-            attended = Attention(
-                next(found) if source and output else np.zeros((len(output), len(source))),
-                places(source, part.shown.text),
-                places(output, piece.text),
-                piece.text,
-            )
-            piece.traced = attended.trace(part.shown)
-            if part.spans:
-                fixed = [part.forced, *part.terms]
-                piece.traced = restore(part.shown.text, part.spans, attended, piece.traced, fixed)
+        for piece, pair in zip(pieces, pairs, strict=True):
+            texts = piece.part.shown.text, piece.text
+            weights = next(found) if all(pair) else np.zeros((len(pair[1]), len(pair[0])))
+            yield Attention(*texts, weights, list(map(self.spelling.places, pair, texts)))
+
+    def _trace(self, pieces: list[Piece]) -> None:
+        for piece, attended in zip(pieces, self.attend(pieces), strict=True):
+            piece.traced = attended.trace(piece.part.shown)
+            if piece.unfinished:
+                piece.traced = restore(piece.part, attended, piece.traced)
                 piece.text = piece.traced.text
 
     def _combine(self, parts: list[list[Piece]]) -> Sequence[Sequence[Piece]]:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 from s2s.errors import S2SError
 from s2s.search.ensemble import Ensemble
 from s2s.tasks.translate.alignment import Traced
-from s2s.tasks.translate.glossary import Glossary
+from s2s.tasks.translate.glossary import Glossary, Term
 from s2s.tasks.translate.options import DecodeOptions
 from s2s.tasks.translate.spans import Keeper, Span
 from s2s.text.sentences import split_sentences, split_to_fit
+from s2s.text.tokenizer import base_language
 
 if TYPE_CHECKING:
     from s2s.tasks.translate.task import Translation
@@ -35,8 +36,7 @@ class Part:
     source: list[int]
     """Its tokens, with the prefix. There are none if the text is blank."""
     spans: Sequence[Span] = ()
-    terms: Sequence[str] = ()
-    """What its output must hold."""
+    terms: Sequence[Term] = ()
     forced: str = ""
     """What its output must begin with."""
 
@@ -78,7 +78,7 @@ class Reader:
         spans: list[Sequence[Span]] = [()] * len(lines)
         if self._keeper:
             for n, (text, language) in enumerate(zip(shown, languages, strict=True)):
-                terms = [term for _, term in self._terms(text.text, language)]
+                terms = [term.target for term in self._terms(text.text, language)]
                 shown[n], spans[n] = self._keeper.hide(text, " ".join([forced[n], *terms]))
         sources = self.encode([text.text for text in shown], languages)
         # The tokens of the prefix, which add nothing to how much there is to translate.
@@ -116,7 +116,7 @@ class Reader:
             parts.append(Part(line[starts[-1] : end], source))
         return parts, starts
 
-    def _terms(self, text: str, language: str) -> list[tuple[int, str]]:
+    def _terms(self, text: str, language: str) -> list[Term]:
         if language not in self._glossaries:
             entries = self.options.glossary
             self._glossaries[language] = Glossary(
@@ -128,7 +128,7 @@ class Reader:
 
 
 def _share_out(
-    parts: list[Part], starts: list[int], spans: Sequence[Span], terms: list[tuple[int, str]]
+    parts: list[Part], starts: list[int], spans: Sequence[Span], terms: list[Term]
 ) -> None:
     """Give each span and term to its part. A tag between two goes with the one that it is about."""
     owner = 0
@@ -136,11 +136,7 @@ def _share_out(
         owner = max(owner, bisect_right(starts, span.start - span.closes) - 1)
         part = parts[owner]
         part.spans = [*part.spans, replace(span, start=span.start - starts[owner])]
-    for start, term in terms:
-        part = parts[bisect_right(starts, start) - 1]
-        part.terms = [*part.terms, term]
-
-
-def base_language(language: str) -> str:
-    """The "pt" of "pt-BR"."""
-    return language.lower().replace("_", "-").partition("-")[0]
+    for term in terms:
+        owner = bisect_right(starts, term.start) - 1
+        part, offset = parts[owner], starts[owner]
+        part.terms = [*part.terms, Term(term.start - offset, term.end - offset, term.target)]

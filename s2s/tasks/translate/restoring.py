@@ -1,146 +1,137 @@
-"""Putting hidden spans into an output, where the model's attention says that they belong."""
+"""Putting spans and glossary terms into an output, where the model's attention says they belong."""
 
-import re
 from collections.abc import Sequence
-from itertools import groupby, pairwise
 
 import numpy as np
 
 from s2s.tasks.translate.alignment import Attention, Traced
+from s2s.tasks.translate.glossary import Term, occurrences
+from s2s.tasks.translate.parts import Part
 from s2s.tasks.translate.spans import Span
+from s2s.tasks.translate.tags import gap_with, tag_boundaries
 
-REPLACE_SHARE = 0.3
-"""With no copy of a stand-in, the word that attends to it most is taken for its translation, if
-it attends this much."""
+REPLACE_SHARE = 0.25
+"""The word that attends most to a stretch of the source is its translation, from this share."""
 EXTEND_SHARE = 0.5
-"""So are the words beside that one which attend this much."""
+"""So are the words beside that one which attend this much, up to one for each source word."""
 
-_SPACE = Traced.untraced(" ")
+_SPACE, _EMPTY = Traced.untraced(" "), Traced.untraced("")
 
 
-def restore(
-    source: str, spans: Sequence[Span], attention: Attention, output: Traced, fixed: Sequence[str]
-) -> Traced:
-    """`output` with each span once, and the tags in order. The texts in `fixed` stay in it."""
-    units = _Units(attention, output, fixed)
-    hidden = [span for span in spans if span.stand_in]
+def restore(part: Part, attention: Attention, output: Traced) -> Traced:
+    """`output` with every term, each span once, and the tags in order."""
+    units = _Units(attention, output, part.forced)
     if not units.pieces:
-        return Traced.joined(piece for span in spans for piece in (_SPACE, span.content))[1:]
-    # Copies first, so that no other span takes one for its own translation.
+        contents = [
+            *(Traced.untraced(t.target) for t in part.terms),
+            *(s.content for s in part.spans),
+        ]
+        return Traced.joined(piece for content in contents for piece in (_SPACE, content))[1:]
+    hidden = [span for span in part.spans if span.stand_in]
+    # What is already there comes first, so that nothing else takes it for its own translation.
+    terms = [term for term in part.terms if not units.claim(term)]
     for span in [span for span in hidden if not units.replace_copy(span)]:
-        units.replace_translation(span)
+        units.replace(span.start, span.end, span.content)
+    for term in terms:
+        origins = [part.shown.origins[term.start]] * len(term.target)
+        units.replace(term.start, term.end, Traced(term.target, origins))
     units.drop_copies({span.stand_in for span in hidden})
-    tags = [span for span in spans if not span.stand_in]
-    return units.with_tags(tags, _boundaries(source, tags, attention, units.inner))
+    return units.with_tags([span for span in part.spans if not span.stand_in])
+
+
+def terms_in_place(terms: Sequence[Term], attention: Attention) -> bool:
+    """Whether each term is what translates its source, and not an addition to what does."""
+    units = _Units(attention, Traced.untraced(attention.output), "")
+    for term in terms:
+        found = units.translation(term.start, term.end)
+        places = occurrences(term.target, attention.output)
+        if not (found and any(set(found) <= set(place) for place in places)):
+            return False
+    return True
 
 
 class _Units:
     """An output's words and marks, each with the space before it."""
 
-    def __init__(self, attention: Attention, output: Traced, fixed: Sequence[str]) -> None:
+    def __init__(self, attention: Attention, output: Traced, forced: str) -> None:
         self._attention, places = attention, attention.units
         self.pieces = [output[start:end] for start, end in places]
         ends = [0, *(end for _, end in places)]
         self.gaps = [output[end:start] for end, (start, _) in zip(ends, places, strict=False)]
-        self.free = np.ones(len(places), bool)
-        self.inner = np.zeros(len(places) + 1, bool)
-        """Whether the boundary before each unit lies inside a fixed text."""
-        for text in filter(None, fixed):
-            for match in re.finditer(re.escape(text), output.text):
-                for unit, (start, end) in enumerate(places):
-                    self.free[unit] &= end <= match.start() or match.end() <= start
-                    self.inner[unit] |= match.start() < start < match.end()
+        self.free = np.array([start >= len(forced) for start, _ in places], bool)
+        """Whether a unit may be replaced."""
+        self.inner = np.append(~self.free, False)
+        """Whether the boundary before a unit is inside a term or the forced prefix."""
+        self._claimed = np.zeros(len(places), bool)
+
+    def claim(self, term: Term) -> bool:
+        shares = self._shares(term.start, term.end)
+        places = occurrences(term.target, self._attention.output)
+        if not (places := [p for p in places if not self._claimed[p].any()]):
+            return False
+        best = max(places, key=lambda place: shares[place].mean())
+        self.free[best], self._claimed[best], self.inner[best[1:]] = False, True, True
+        return True
 
     def replace_copy(self, span: Span) -> bool:
         copies = self.free & [span.stand_in in piece.text for piece in self.pieces]
         if copies.any():
-            unit = int(np.where(copies, self._shares(span), -1).argmax())
+            unit = int(np.where(copies, self._shares(span.start, span.end), -1).argmax())
             self.pieces[unit], self.free[unit] = span.content, False
         return bool(copies.any())
 
-    def replace_translation(self, span: Span) -> None:
-        shares = self._shares(span)
-        open_shares = shares * self.free * [piece.text[:1].isalnum() for piece in self.pieces]
-        unit = int(open_shares.argmax())
-        if open_shares[unit] < REPLACE_SHARE:
-            unit = int(np.where(self.inner[:-1], -1, shares).argmax())
-            if not self.pieces[unit].text[:1].isalnum() and unit and not self.gaps[unit].text:
-                added = [_SPACE, span.content, self.pieces[unit]]  # Before a full stop or the like.
-            else:
-                added = [span.content, _SPACE, self.pieces[unit]]
-            self.pieces[unit], self.free[unit] = Traced.joined(added), False
+    def translation(self, start: int, end: int) -> range:
+        """The free units that translate this stretch of the source, if any do."""
+        words = [piece.text[:1].isalnum() for piece in self.pieces]
+        shares = np.append(self._shares(start, end) * self.free * words, 0)
+        first = last = int(shares.argmax())
+        if shares[first] < REPLACE_SHARE:
+            return range(0)
+        spare = len(self._attention.source[start:end].split()) - 1
+        while True:
+            unit = max(first - 1, last + 1, key=shares.__getitem__)
+            if shares[unit] < EXTEND_SHARE:
+                break
+            spare -= bool(self.gaps[max(unit, first)].text)  # A script with no spaces has no count.
+            if spare < 0:
+                break
+            first, last = min(first, unit), max(last, unit)
+        return range(first, last + 1)
+
+    def replace(self, start: int, end: int, content: Traced) -> None:
+        """Put `content` in place of a stretch's translation, or where that would have been."""
+        if found := self.translation(start, end):
+            self.pieces[found[0]], self.free[found[0]] = content, False
+            for unit in found[1:]:
+                self._drop(unit)
             return
-        first = last = unit
-        while first and open_shares[first - 1] >= EXTEND_SHARE:
-            first -= 1
-        while last + 1 < len(shares) and open_shares[last + 1] >= EXTEND_SHARE:
-            last += 1
-        self.pieces[first], self.free[first] = span.content, False
-        for unit in range(first + 1, last + 1):
-            self._drop(unit)
+        shares = np.append(self._shares(start, end), -0.5)
+        unit = int(np.where(self.inner, -1, shares).argmax())
+        if unit == len(self.pieces):
+            self.pieces[-1] = Traced.joined([self.pieces[-1], _SPACE, content])
+        else:  # Before a word, or else before a full stop or the like.
+            before = [] if self.gaps[unit].text or not unit else [_SPACE]
+            spaced = self.gaps[unit].text or not unit or self.pieces[unit].text[:1].isalnum()
+            after = [_SPACE] if spaced else []
+            self.pieces[unit] = Traced.joined([*before, content, *after, self.pieces[unit]])
+        self.free[min(unit, len(self.pieces) - 1)] = False
 
     def drop_copies(self, stand_ins: set[str]) -> None:
-        for unit in np.flatnonzero(self.free & [piece.text in stand_ins for piece in self.pieces]):
-            self._drop(int(unit))
+        for unit, piece in enumerate(self.pieces):
+            if self.free[unit] and piece.text in stand_ins and piece.text.isalnum():
+                self._drop(unit)
 
-    def with_tags(self, tags: Sequence[Span], boundaries: Sequence[int]) -> Traced:
-        gaps = [*self.gaps, _SPACE[:0]]
-        for unit, pairs in groupby(zip(boundaries, tags, strict=True), lambda pair: pair[0]):
-            at_edge = unit in (0, len(self.pieces))
-            gaps[unit] = _gap_with([tag for _, tag in pairs], gaps[unit], at_edge)
+    def with_tags(self, tags: Sequence[Span]) -> Traced:
+        gaps, boundaries = [*self.gaps, _EMPTY], tag_boundaries(tags, self._attention, self.inner)
+        for unit in set(boundaries):
+            here = [tag for tag, at in zip(tags, boundaries, strict=True) if at == unit]
+            gaps[unit] = gap_with(here, gaps[unit], at_edge=unit in (0, len(self.pieces)))
         between = (piece for pair in zip(gaps, self.pieces, strict=False) for piece in pair)
         return Traced.joined([*between, gaps[-1]]).stripped()
 
-    def _shares(self, span: Span) -> np.ndarray:
-        return self._attention.shares([span.start, span.start + len(span.stand_in)])[:, 0]
+    def _shares(self, start: int, end: int) -> np.ndarray:
+        return self._attention.shares([start, end])[:, 0]
 
     def _drop(self, unit: int) -> None:
-        self.pieces[unit] = self.gaps[unit] = _SPACE[:0]
+        self.pieces[unit] = self.gaps[unit] = _EMPTY
         self.free[unit] = False
-
-
-def _gap_with(tags: Sequence[Span], gap: Traced, at_edge: bool) -> Traced:
-    """Tags that come between two units. Any space goes where the source has it."""
-    spaced = [tag.spaced[0] for tag in tags] + [tags[-1].spaced[1]]
-    if not (gap.text or at_edge):
-        spaced = [False] * len(spaced)
-    elif gap.text and not any(spaced) and all(_is_paired(tag) for tag in tags):
-        spaced[next((n for n, tag in enumerate(tags) if not tag.closes), len(tags))] = True
-    pieces = []
-    for space, tag in zip(spaced, tags, strict=False):
-        pieces += [_SPACE] * space + [tag.content]
-    return Traced.joined(pieces + [_SPACE] * spaced[-1])
-
-
-def _is_paired(tag: Span) -> bool:
-    return not re.search(r"/>$|^<(br|hr)\b", tag.content.text, re.IGNORECASE)
-
-
-def _boundaries(
-    source: str, tags: Sequence[Span], attention: Attention, inner: np.ndarray
-) -> list[int]:
-    """The unit that each tag goes before.
-
-    The tags cut the source into stretches. This cuts the output into as many, in the same order,
-    so that each holds the most of the attention that its stretch of the source gets.
-    """
-    if not tags:
-        return []
-    bounds = np.clip([0, *(tag.start for tag in tags), len(source)], 0, len(source))
-    shares = attention.shares(bounds)
-    # A unit counts for more in a short stretch, which a reordering would otherwise leave empty.
-    gains = shares**2 / np.sqrt(shares.sum(0) + 1e-9) + 1e-6
-    blank = [not source[start:end].strip() for start, end in pairwise(bounds)]
-    gains[:, blank] = -len(gains)
-    sums = np.vstack([np.zeros(len(blank)), gains.cumsum(0)])
-    # best[stretch][boundary]: the most that the stretches up to this one gain, if it ends there.
-    best = [sums[:, 0] - inner * len(gains)]
-    for stretch in range(1, len(tags)):
-        reach = np.maximum.accumulate(best[-1] - sums[:, stretch])
-        best.append(reach + sums[:, stretch] - inner * len(gains))
-    boundaries = [len(gains)]
-    for stretch in range(len(tags), 0, -1):
-        boundaries.append(
-            int((best[stretch - 1] - sums[:, stretch])[: boundaries[-1] + 1].argmax())
-        )
-    return boundaries[:0:-1]

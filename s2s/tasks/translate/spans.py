@@ -3,6 +3,7 @@
 A tag is taken out. Anything else has a part in the sentence, so a word stands in for it.
 """
 
+import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
@@ -17,8 +18,9 @@ _TAG = regex.compile(
     r"<!--.*?-->|<[?!][A-Za-z][^<>]*>"
     r"|</?[A-Za-z0-9][\w:.-]*(?:\s(?:[^<>\"']|\"[^\"<]*\"|'[^'<]*')*+)?/?>"
 )
+_ENTITY = regex.compile(r"&(?:#\d+|#[xX][0-9a-fA-F]+|[A-Za-z]\w*);")
 KINDS = {
-    "tags": _TAG.pattern + r"|&(?:#\d+|#[xX][0-9a-fA-F]+|[A-Za-z]\w*);",
+    "tags": _TAG.pattern + rf"|(?<!\w){_ENTITY.pattern}(?!\w)",
     "urls": r"(?i)\b(?:[a-z][a-z0-9+.-]{1,15}://|www\.|mailto:)"
     r"(?:[^\s<>\"()\u3000-\u303f\uff00-\uffef]|\([^\s<>\"()]*\))+(?<![.,;:!?'’”»\]])",
     "emails": r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+",
@@ -45,6 +47,10 @@ class Span:
     """Whether the line has space before a tag, and after it."""
 
     @property
+    def end(self) -> int:
+        return self.start + len(self.stand_in)
+
+    @property
     def closes(self) -> bool:
         """Whether it is a tag that belongs with the text before it."""
         return self.content.text.startswith("</") or self.spaced == (False, True)
@@ -58,10 +64,15 @@ class Keeper:
     def hide(self, line: Traced, avoid: str = "") -> tuple[Traced, list[Span]]:
         """What the model is to see, and the spans. No stand-in is in the line or in `avoid`."""
         text, taken = line.text, (line.text + " " + avoid).upper()
+        found = self._find(text)
+        edges = [0, *(edge for start, end, _ in found for edge in (start, end)), len(text)]
+        rest = "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+        if found and not any(map(str.isalnum, rest)):  # There is nothing to translate.
+            return line[:0], [Span(line, 0)]
         names, numbers = (_stand_ins(words, taken) for words in (_NAMES, _NUMBERS))
         pieces: list[Traced] = []
         spans, done, length, last = [], 0, 0, " "
-        for start, end, is_tag in self._find(text):
+        for start, end, is_tag in found:
             between = line[done:start]
             last = between.text[-1:] or last
             length += len(between.text)
@@ -74,7 +85,8 @@ class Keeper:
                 parts_words = not last.isspace() and last not in "([\"'„“‘«¿¡-/"
                 shown = " " if parts_words and _GLUED_AFTER.match(text, end)[0] else ""
             else:
-                shown = next(numbers if _COUNT.fullmatch(text, start, end) else names)
+                shown = _character(text[start:end])
+                shown = shown or next(numbers if _COUNT.fullmatch(text, start, end) else names)
                 spans.append(Span(line[start:end], length, shown))
             pieces += [between, Traced(shown, [line.origins[start]] * len(shown))]
             length, last = length + len(shown), shown[-1:] or last
@@ -97,6 +109,12 @@ class Keeper:
                 start = found.pop()[0]
             found.append((start, _GLUED_AFTER.match(text, end).end(), False))
         return found
+
+
+def _character(span: str) -> str:
+    """The visible character that an entity stands for, or ""."""
+    character = html.unescape(span) if _ENTITY.fullmatch(span) else ""
+    return character.strip() if len(character) == 1 else ""
 
 
 def _stand_ins(words: Sequence[str], taken: str) -> "cycle[str]":

@@ -23,8 +23,7 @@ from s2s.store.model import CONFIG, WEIGHTS, read_config, read_tensors, write_te
 from s2s.store.settings import Settings
 from s2s.tasks.translate.decoder import Decoder
 from s2s.tasks.translate.options import DecodeOptions
-from s2s.tasks.translate.parts import base_language
-from s2s.text.tokenizer import Tokenizer
+from s2s.text.tokenizer import Tokenizer, base_language
 from s2s.training.task import Output, Sizes
 
 

@@ -33,12 +33,14 @@ class Spelling:
         """The first tokens of an output that begins with `text`."""
         if not text:
             return self._tokenizer.opening
-        return self._checked(self._encode(text), text)
+        if (tokens := self._exactly(text)) is None:
+            raise S2SError(f"the model's tokenizer cannot write the prefix {text!r} exactly")
+        return tokens
 
-    def phrase(self, term: str) -> Phrase:
-        """`term`, as it is written after another word."""
-        text = f"{_ANCHOR} {term}"
-        tokens = self._checked(self._encode(text), text, term)
+    def phrase(self, term: str) -> Phrase | None:
+        """`term` as it is written after another word, if it can be."""
+        if (tokens := self._exactly(f"{_ANCHOR} {term}")) is None:
+            return None
         tokens = tokens[len(self._anchor) :]
         if regex.match(f"[{_UNSPACED}]", term) and self._after_anchor([tokens[:1]]) == [" "]:
             tokens = tokens[1:]
@@ -61,17 +63,10 @@ class Spelling:
     def places(self, tokens: Sequence[int], text: str) -> np.ndarray:
         """Where each token starts in `text`, past any space. A prefix's tokens are `NOWHERE`."""
         whole, ends = self._ends(tokens)
-        in_text = np.full(len(whole) + 1, NOWHERE)
-        if (start := whole.rfind(text)) >= 0:
-            in_text[start : start + len(text)] = range(len(text))
-        else:  # The tokenizer normalises text, or lacks some of its characters.
-            matcher = SequenceMatcher(None, whole, text, autojunk=False)
-            for _, start, end, first, last in matcher.get_opcodes():
-                if first < last:  # From the right, in case the stretch also holds a prefix.
-                    known = np.arange(last - (end - start), last)
-                    in_text[start:end] = np.maximum(known, first if start else NOWHERE)
-        filled = np.array([*(m.start() for m in regex.finditer(r"\S", whole)), len(whole)])
-        places = in_text[filled[np.searchsorted(filled, [0, *ends][:-1])]]
+        decoded, given = ([at for at, c in enumerate(t) if not c.isspace()] for t in (whole, text))
+        matches = _match("".join(whole.split()), "".join(text.split()))
+        in_text = np.array([*given, NOWHERE])[[*matches, NOWHERE]]
+        places = in_text[np.searchsorted(decoded, [0, *ends][:-1])]
         empty = np.diff([0, *ends]) == 0
         places[empty & np.isin(tokens, list(self._special))] = NOWHERE
         return places
@@ -94,10 +89,25 @@ class Spelling:
         texts = self._tokenizer.decode([[*self._anchor, *run] for run in runs])
         return [text[len(_ANCHOR) :] for text in texts]
 
-    def _checked(self, tokens: list[int], text: str, name: str | None = None) -> list[int]:
-        if self._tokenizer.decode([tokens]) != [text]:
-            raise S2SError(f"the model's tokenizer cannot write {name or text!r} exactly")
-        return tokens
+    def _exactly(self, text: str) -> list[int] | None:
+        tokens = self._encode(text)
+        exact = not self._tokenizer.loses(tokens) and self._tokenizer.decode([tokens]) == [text]
+        return tokens if exact else None
+
+
+def _match(decoded: str, text: str) -> np.ndarray:
+    """For each character of `decoded`, the one of `text` that it stands for, or `NOWHERE`."""
+    found = np.full(len(decoded), NOWHERE)
+    if decoded.endswith(text):
+        found[len(decoded) - len(text) :] = range(len(text))
+        return found
+    # The tokenizer normalises text, or lacks some of its characters.
+    for _, start, end, first, last in SequenceMatcher(None, decoded, text, False).get_opcodes():
+        if first < last:  # From the right, in case the stretch also holds a prefix.
+            found[start:end] = np.arange(last - (end - start), last).clip(
+                first if start else NOWHERE
+            )
+    return found
 
 
 def _shared_length(start: str, whole: str) -> int:
