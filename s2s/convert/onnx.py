@@ -39,14 +39,13 @@ class _Graph(nn.Module):
         self.bias = stack.distance_bias()
 
     def attend(self, queries: Tensor, memory: Tensor, penalty: Tensor) -> Tensor:
-        """queries: [batch * length, width]. memory: [batch, keys, 2 * width]."""
-        queries = queries.reshape(memory.shape[0], -1, queries.shape[1])
+        """queries: [batch, length, width]. memory: [batch, keys, 2 * width]."""
         q, k, v = (
             part.unflatten(2, (self.config.heads, -1)).transpose(1, 2)
             for part in (queries, *memory.chunk(2, dim=2))
         )
         weights = (q @ k.mT * q.shape[3] ** -0.5 + penalty).softmax(-1)
-        return (weights @ v).transpose(1, 2).reshape(-1, queries.shape[2])
+        return (weights @ v).transpose(1, 2).flatten(2).flatten(0, 1)
 
     def read(
         self,
@@ -68,13 +67,15 @@ class _Graph(nn.Module):
             reach = self.bias.shape[1] // 2
             penalty = penalty + self.bias[:, distances.clamp(-reach, reach) + reach]
 
+        # No size is left as -1: the tracer would carry a longer formula for it through each layer.
         def attend_own(number: int, projected: Tensor) -> Tensor:
-            memory = projected[:, inner:].reshape(*ids.shape, 2 * inner)
+            queries, memory = projected.reshape(*ids.shape, 3 * inner).split([inner, 2 * inner], 2)
             memories.append(memory if cache is None else torch.cat([cache[:, number], memory], 1))
-            return self.attend(projected[:, :inner], memories[-1], penalty)
+            return self.attend(queries, memories[-1], penalty)
 
         def attend_source(number: int, queries: Tensor) -> Tensor:
             assert source
+            queries = queries.reshape(*ids.shape, inner)
             return self.attend(queries, source[0][:, number], _penalty(source[1][:, None, None]))
 
         positions = (mask.long().cumsum(1) - 1).clamp(min=0).index_select(1, new).flatten()
