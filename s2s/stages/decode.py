@@ -88,7 +88,7 @@ def decode(
             _write(loaded, decoder, scoring, rows, ShardWriter(draft, split), total)
             if not part.seen:
                 raise S2SError("there are no rows to decode; check the input and --target-lang")
-            draft.details |= {"rows_of_whole": part.seen} if shard else {}
+            draft.details |= {"rows_of_whole": part.seen, "file_hashes": hashes} if shard else {}
 
         recipe = Recipe("decode", REVISION, "hypotheses", loaded.task.name, settled, inputs, hashes)
         return publish(recipe, output, write)

@@ -27,10 +27,10 @@ def write_tensors(
     path.write_bytes(safetensors.numpy.save(dict(tensors), metadata))
 
 
-def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """A safetensors file's tensors and its metadata."""
+def read_tensors(path: Path, framework: str = "numpy") -> tuple[dict[str, Any], dict[str, str]]:
+    """A safetensors file's tensors and its metadata. For "pt", they are mapped, not copied."""
     try:
-        with safetensors.safe_open(path, "numpy") as file:
+        with safetensors.safe_open(path, framework) as file:
             names = file.keys()
             return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
     except safetensors.SafetensorError as error:

@@ -43,16 +43,16 @@ class Transformer(Seq2Seq):
         return self.prediction(self._read_output(sources, previous, lambda *_: None))
 
     def align(self, sources: Packed, outputs: Packed) -> list[Tensor]:
-        """Attention in a middle layer, with the token to align as the input (Chen et al. 2020)."""
+        """The mean over heads of a middle layer's attention, as it predicts each token."""
         if not self.encoder:
             raise S2SError("a model with no encoder gives no alignments")
         heads, found = self.config.heads, []
 
         def watch(number: int, queries: Tensor, memory: Tensor) -> None:
-            if number == (self.config.decoder_layers - 1) // 2:
+            if number == self.config.decoder_layers // 2:
                 keys = memory.chunk(2, dim=1)[0]
                 for q, k in zip(outputs.split(queries), sources.split(keys), strict=True):
-                    q, k = (part.unflatten(1, (heads, -1)).transpose(0, 1) for part in (q[1:], k))
+                    q, k = (part.unflatten(1, (heads, -1)).transpose(0, 1) for part in (q[:-1], k))
                     found.append((q @ k.mT * q.shape[2] ** -0.5).softmax(-1).mean(0))
 
         self._read_output(sources, outputs, watch)

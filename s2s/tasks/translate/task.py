@@ -23,8 +23,7 @@ from s2s.store.model import CONFIG, WEIGHTS, read_config, read_tensors, write_te
 from s2s.store.settings import Settings
 from s2s.tasks.translate.decoder import Decoder
 from s2s.tasks.translate.options import DecodeOptions
-from s2s.tasks.translate.parts import base_language
-from s2s.text.tokenizer import Tokenizer
+from s2s.text.tokenizer import Tokenizer, base_language
 from s2s.training.task import Output, Sizes
 
 
@@ -69,7 +68,7 @@ class Translation:
             raise unknown_name("model family", family, FAMILIES)
         if config["tokenizer"] != tokenizer.digest:
             raise S2SError(f"{model.path}: its tokenizer is not the one that it was trained with")
-        weights = {k: torch.from_numpy(v) for k, v in read_tensors(model.path / WEIGHTS)[0].items()}
+        weights = read_tensors(model.path / WEIGHTS, framework="pt")[0]
         shape = FAMILIES[family].Config.parse(config["model"])
         network = FAMILIES[family].with_weights(shape, tokenizer.vocab_size, weights)
         lengths, search = Lengths.parse(config["lengths"]), config.get("search", {})
