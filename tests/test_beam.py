@@ -182,7 +182,7 @@ def test_requests_are_read_only_as_there_is_room():
 
 def test_long_sources_go_in_smaller_batches(monkeypatch):
     expected, decoder = search(requests(), beam=2), Decoder()
-    monkeypatch.setattr(beam_module, "MAX_SOURCE_TOKENS", 4)
+    monkeypatch.setattr(beam_module, "SOURCE_TOKENS", 4 / beam_module.MIN_ROWS)
     assert search(requests(), decoder, beam=2) == expected
     assert max(decoder.counts) <= 4
 

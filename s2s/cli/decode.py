@@ -1,5 +1,6 @@
 """`s2s decode`."""
 
+import gc
 from typing import Any
 
 import click
@@ -71,6 +72,7 @@ def decode(
     data = None if data is None else artifact_path(data)
     options["ensemble"] = [artifact_path(other) for other in options["ensemble"]]
 
+    gc.disable()  # Until there is an answer: starting up makes many objects, and no garbage.
     from s2s.stages.decode import decode, decode_lines
     from s2s.stages.load import load
 
@@ -79,5 +81,9 @@ def decode(
         as_json = to == "jsonl" or "confidence" in options
         for line in decode_lines(loaded, files, as_json=as_json, **options):
             emit(line)
+            if not gc.isenabled():
+                gc.freeze()
+                gc.enable()
     else:
+        gc.enable()
         emit(decode(path, files, data=data, split=split, output=output, **options))

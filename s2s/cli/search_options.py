@@ -19,6 +19,11 @@ _OPTIONS = [
     _count("--no-repeat", help="No run of this many tokens comes twice."),
     _number("--repetition-penalty", help="Above 1, it discourages tokens that came before."),
     _number("--prune", help="Drop hypotheses this many nats behind; 0 drops none."),
+    click.option(
+        "--shortlist/--no-shortlist",
+        default=None,
+        help="Write only tokens that training targets held.",
+    ),
     click.option("--sample/--no-sample", default=None, help="Draw tokens at random."),
     _number("--temperature", help="Sample at this temperature.  [default: 1]"),
     _count("--top-k", help="Sample among this many tokens."),

@@ -95,5 +95,15 @@ class KeyValueCache:
 
     def _grow(self, size: int) -> None:
         for layer, kept in enumerate(self.memory):
-            self.memory[layer] = kept.new_empty(size, kept.shape[1])
+            self.memory[layer] = _empty_like(kept, size)
             self.memory[layer][: len(kept)] = kept
+
+
+def _empty_like(matrix: Tensor, rows: int) -> Tensor:
+    if not matrix.is_cpu:
+        return matrix.new_empty(rows, matrix.shape[1])
+    # NumPy asks Linux for huge pages, and scattered reads are faster within them.
+    size = rows * matrix.shape[1] * matrix.itemsize
+    space = np.empty(size + 64, np.uint8)
+    aligned = space[-space.ctypes.data % 64 :][:size]
+    return torch.from_numpy(aligned).view(matrix.dtype).view(rows, -1)

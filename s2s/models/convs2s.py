@@ -123,17 +123,13 @@ class ConvS2S(Seq2Seq):
     def embed(self, stack: Stack, tokens: Tensor, positions: Tensor) -> Tensor:
         places = stack.positions(positions.clamp(max=self.config.max_positions - 1))
         embedded = places.add(self.embedding(tokens), alpha=math.sqrt(self.config.width))
-        return ops.active().dropout(embedded, self._rate)
+        return ops.active().dropout(embedded, self.dropout_now)
 
     def encode(self, sources: Packed) -> Tensor:
         """Every decoder layer's keys and values, side by side. Values also hold the embeddings."""
         embedded = self.embed(self.encoder, sources.values, sources.positions())
-        keys = self.encoder(embedded, self.encoder.windows(sources), self._rate)
+        keys = self.encoder(embedded, self.encoder.windows(sources), self.dropout_now)
         return torch.cat([keys, keys + embedded], dim=1)
-
-    @property
-    def _rate(self) -> float:
-        return self.dropout if self.training else 0.0
 
     def _read(
         self, sources: Packed, previous: Packed, watch: Callable[[Tensor, Tensor], None]
@@ -145,7 +141,7 @@ class ConvS2S(Seq2Seq):
             return ops.active().attend(queries, memory, previous.offsets, sources.offsets, heads=1)
 
         embedded = self.embed(self.decoder, previous.values, previous.positions())
-        return self.decoder(embedded, self.decoder.windows(previous), self._rate, attend)
+        return self.decoder(embedded, self.decoder.windows(previous), self.dropout_now, attend)
 
 
 class ConvS2SState:

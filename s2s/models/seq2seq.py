@@ -79,6 +79,10 @@ class Seq2Seq(nn.Module, ABC):
         network.load_state_dict(weights, assign=True)
         return network.eval()
 
+    @property
+    def dropout_now(self) -> float:
+        return self.dropout if self.training else 0.0
+
     def forward(
         self, sources: Packed, previous: Packed, targets: Tensor, smoothing: float
     ) -> tuple[Tensor, Tensor]:

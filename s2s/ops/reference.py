@@ -179,4 +179,4 @@ def _padded_rows(offsets: Tensor, device: torch.device) -> tuple[Tensor, Tensor]
     lengths = offsets.diff()[:, None]
     places = torch.arange(int(lengths.max()))
     real = places < lengths
-    return (offsets[:-1, None] + places * real).to(device), real.to(device)
+    return ((offsets[:-1, None] + places) * real).to(device), real.to(device)

@@ -19,8 +19,10 @@ from s2s.search.options import SearchOptions
 from s2s.search.phrases import Allocator, by_turns
 from s2s.search.requests import Hypothesis, Request, RequestQueue
 
-# Past this many source tokens in the batch, no further request is admitted.
-MAX_SOURCE_TOKENS = 8192
+# A batch has space for this many source tokens for each of its rows, or for each of MIN_ROWS.
+SOURCE_TOKENS, MIN_ROWS = 32, 256
+# The space fills in this many goes, so that the encoder's activations stay small.
+ADMISSIONS = 6
 
 Found = tuple[int, list[Hypothesis]]
 """A request's number, and its best hypotheses from the best."""
@@ -53,7 +55,8 @@ class BeamSearch:
         beams, room = _Beams(self), max(self.batch_rows // self.options.beam, 1)
         while True:
             if queue and (count := len(beams.searches)) <= room * 3 // 4:
-                tokens = MAX_SOURCE_TOKENS - int(beams.fields["source"].sum())
+                space = SOURCE_TOKENS * max(self.batch_rows, MIN_ROWS)
+                tokens = min(space - int(beams.fields["source"].sum()), space // ADMISSIONS)
                 if taken := queue.take(room - count, tokens, at_least=not count):
                     state.admit(Packed.of([request.source for _, request in taken]))
                     beams.admit(taken)

@@ -12,8 +12,9 @@ import numpy as np
 from s2s.errors import S2SError
 from s2s.stages.convert import resolve
 from s2s.store.artifact import Artifact, PathLike
-from s2s.store.manifest import Link, Manifest
+from s2s.store.manifest import Link, Manifest, write_json
 from s2s.store.model import (
+    CONFIG,
     WEIGHTS,
     best_first,
     checkpoints,
@@ -51,6 +52,8 @@ def average(
         for name in newest.manifest.files.keys() - {WEIGHTS}:
             (draft.folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(newest.path / name, draft.folder / name)
+        if len({read_config(model).get("written") for model in chosen}) > 1:
+            write_json(draft.folder / CONFIG, read_config(newest) | {"written": None})
         write_tensors(draft.folder / WEIGHTS, _mean(chosen))
         draft.details["origin"] = newest.manifest.details["origin"]
         draft.details["averaged"] = [model.path.name for model in chosen]

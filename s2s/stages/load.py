@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 # Rows are searched this many at a time, so that memory does not grow with the input.
 BLOCK_ROWS = 4096
 
-SEARCH_DEFAULTS: dict[str, dict[str, Any]] = {}
-"""Fields of `SearchOptions` by precision. A model's own go over them, and the user's over those."""
+SEARCH_DEFAULTS: dict[str, dict[str, Any]] = {"int8": {"prune": 2.0, "shortlist": True}}
+"""Options by precision. A model's own go over them, and the user's over those."""
 
 _SCORING_OPTIONS = ("prefix", "length_penalty", "confidence", "alignments")
 _SURROGATE = re.compile("[\ud800-\udfff]")

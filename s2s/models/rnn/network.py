@@ -151,22 +151,18 @@ class AttentionRnn(Seq2Seq):
 
     def embed(self, tokens: Tensor) -> Tensor:
         embedded = self.embedding(tokens) * math.sqrt(self.config.width)
-        return ops.active().dropout(embedded, self._rate)
+        return ops.active().dropout(embedded, self.dropout_now)
 
     def encode(self, sources: Packed) -> tuple[Memory, list[State]]:
-        encoded = self.encoder(self.embed(sources.values), sources, self._rate)
+        encoded = self.encoder(self.embed(sources.values), sources, self.dropout_now)
         return self.decoder.begin(encoded, sources)
-
-    @property
-    def _rate(self) -> float:
-        return self.dropout if self.training else 0.0
 
     def _read(
         self, sources: Packed, previous: Packed, steps: Steps, watch: Watch | None = None
     ) -> Tensor:
         memory, states = _select(*self.encode(sources), steps.sequences)
         embedded = self.embed(steps.arrange(previous.values))
-        return self.decoder(embedded, steps.sizes, memory, states, self._rate, watch)[0]
+        return self.decoder(embedded, steps.sizes, memory, states, self.dropout_now, watch)[0]
 
 
 class RnnState:

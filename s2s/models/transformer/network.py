@@ -90,8 +90,8 @@ class Transformer(Seq2Seq):
             offsets = tokens.offsets, tokens.offsets
             return ops.active().attend(queries, memory, *offsets, heads, stack.causal, bias)
 
-        dropout = self.dropout if self.training else 0.0
-        return stack(self.embedding(tokens.values), tokens.positions(), dropout, attend, source)
+        embedded = self.embedding(tokens.values)
+        return stack(embedded, tokens.positions(), self.dropout_now, attend, source)
 
     def prediction(self, x: Tensor) -> Prediction:
         features = x * self.config.width**-0.5 if self.config.scale_output else x

@@ -6,10 +6,10 @@
 import numpy as np
 from numba import int64, prange, uint64
 
-from s2s.ops.cpu.jit import Array, kernel, routine
-from s2s.ops.cpu.memory import load, store
-from s2s.ops.cpu.softmax import exponentiate, peak_of
-from s2s.ops.cpu.vectors import LANES, floats, total
+from s2s.ops.cpu.jit import Array, inlined, kernel, routine
+from s2s.ops.cpu.memory import load, load_whole, store, store_whole
+from s2s.ops.cpu.softmax import before, exp
+from s2s.ops.cpu.vectors import LANES, floats, largest, maximum, total
 
 
 @routine
@@ -42,20 +42,40 @@ def _product_transposed(a: Array, b: Array, scale: float, out: Array, flipped: A
     _product(a, flipped, scale, out)
 
 
-@routine
-def weigh(scores: Array, row: int, count: int, bias: Array, head: int, place: int) -> None:
-    """Turn a row's first `count` scores into weights, and the rest into zeros.
+@inlined
+def weigh(scores: Array, count: int, causal: bool) -> None:
+    """Turn the first `count` scores of each row into weights, and the rest into zeros.
 
-    `bias` has no rows, or one for each head. `place` is the query's own.
+    Rows are whole vectors. If `causal`, row i has i + 1 scores. Each step goes over all the rows,
+    which are short, so that the processor can overlap them.
     """
-    if len(bias):
-        reach = bias.shape[1] // 2
-        for key in range(count):
-            distance = min(max(key - place, -reach), reach)
-            scores[row, uint64(key)] += bias[head, uint64(distance + reach)]
-    factor = floats(1 / exponentiate(scores, row, count, peak_of(scores, row, count)))
-    for j in range(0, count, LANES):
-        store(scores, row, j, load(scores, row, j) * factor)
+    for row in range(len(scores)):
+        own, peaks = row + 1 if causal else count, floats(-np.inf)
+        for j in range(0, scores.shape[1], LANES):
+            peaks = maximum(before(own, j, load_whole(scores, row, j), -np.inf), peaks)
+        peak = largest(peaks)
+        for j in range(0, scores.shape[1], LANES):
+            store_whole(scores, row, j, load_whole(scores, row, j) - peak)
+    for row in range(len(scores)):
+        for j in range(0, scores.shape[1], LANES):
+            powers = exp(load_whole(scores, row, j))
+            store_whole(scores, row, j, before(row + 1 if causal else count, j, powers, 0.0))
+    for row in range(len(scores)):
+        sums = floats(0)
+        for j in range(0, scores.shape[1], LANES):
+            sums += load_whole(scores, row, j)
+        factor = np.float32(1) / total(sums)
+        for j in range(0, scores.shape[1], LANES):
+            store_whole(scores, row, j, load_whole(scores, row, j) * factor)
+
+
+@inlined
+def add_bias(scores: Array, row: int, count: int, bias: Array, head: int, place: int) -> None:
+    """`bias` has no rows, or one for each head. `place` is the query's own."""
+    reach = bias.shape[1] // 2
+    for key in range(count if len(bias) else 0):
+        distance = min(max(key - place, -reach), reach)
+        scores[row, uint64(key)] += bias[head, uint64(distance + reach)]
 
 
 @kernel
@@ -116,7 +136,8 @@ def _attend_share(
             weights = scratch[thread, 1, : len(q), :padded]
             _product_transposed(q, k, scale, weights, flipped)
             for i in range(len(q)):
-                weigh(weights, i, i + 1 if causal else len(k), bias, head, i)
+                add_bias(weights, i, len(k), bias, head, i)
+            weigh(weights, len(k), causal)
             if not len(query_gradient):
                 _product(weights, v, 1.0, o)
                 continue

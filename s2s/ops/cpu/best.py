@@ -5,26 +5,36 @@ keeps a few candidates and the softmax's sum. The second scores those candidates
 """
 
 import numpy as np
+import torch
 from numba import int64, prange, uint64
 
 from s2s.ops.cpu.instructions import TILE
 from s2s.ops.cpu.jit import Array, inlined, kernel, routine
-from s2s.ops.cpu.memory import load, store
+from s2s.ops.cpu.memory import load, load_whole, per_word
 from s2s.ops.cpu.projection import CHUNK, chunk_size
 from s2s.ops.cpu.quantize import round_row
-from s2s.ops.cpu.softmax import exponentiate, peak_of
+from s2s.ops.cpu.softmax import before, exp, peak_of, rough_exp
 from s2s.ops.cpu.tiles import STRIPE, multiply_tile, share
-from s2s.ops.cpu.vectors import LANES, floats, largest, total
+from s2s.ops.cpu.vectors import (
+    LANES,
+    Vector,
+    floats,
+    lanes_greater,
+    largest,
+    maximum,
+    total,
+    trailing_zeros,
+)
 
-SPARE = 4
+SPARE = 3
 """Candidates beyond those asked for, in case rounding has put them out of order."""
 
 
-def workspace(threads: int, rows: int, vocabulary: int, k: int) -> tuple[np.ndarray, ...]:
+def workspace(threads: int, rows: int, columns: int, k: int) -> tuple[np.ndarray, ...]:
     """A tile of logits, each stripe's peak and sum, and each thread's candidates for each row."""
     return (
-        np.empty((threads * (TILE + 1), STRIPE), np.float32),
-        np.empty((rows, -(-vocabulary // STRIPE), 2), np.float32),
+        torch.empty(threads * (TILE + 1), STRIPE).numpy(),
+        np.empty((2 * rows, -(-columns // STRIPE)), np.float32),
         np.full((threads * rows, k + SPARE), -np.inf, np.float32),
         np.zeros((threads * rows, k + SPARE), np.int64),
     )
@@ -32,28 +42,39 @@ def workspace(threads: int, rows: int, vocabulary: int, k: int) -> tuple[np.ndar
 
 @kernel
 def find(
-    x: Array, right: Array, weight: Array, bias: Array, is_banned: Array, values: Array, ids: Array,
-    scratch: Array, work: Array,
+    x: Array, right: Array, column_bias: Array, tokens: Array, weight: Array, bias: Array,
+    values: Array, ids: Array, scratch: Array, work: Array,
 ) -> None:  # fmt: skip
-    """Fill each row of `values` with log-probabilities, best first, and `ids` with their tokens."""
+    """Fill each row of `values` with log-probabilities, best first, and `ids` with their tokens.
+
+    `tokens` has the token of each column of `right`, or -1 for one that only counts in the sum.
+    `column_bias` goes with `right`, and pads it to whole vectors with a very low number.
+    """
     (panels, right_scales, starts), (words, scales, normed, _, rounding) = right, scratch
-    logits, stripes, found, found_ids = work
+    logits, stripes, found, found_columns = work
     for thread in prange(len(normed)):
         _first_pass(
-            x, (panels, right_scales, starts), bias, is_banned, (words, scales, rounding),
-            (logits, stripes, found, found_ids), int64(thread), len(normed),
+            x, (panels, right_scales, starts), column_bias, tokens, (words, scales, rounding),
+            (logits, stripes, found, found_columns), int64(thread), len(normed),
         )  # fmt: skip
     for row in prange(len(x)):
-        _second_pass(x, int64(row), weight, bias, stripes, found, found_ids, values, ids)
+        fields = logits, stripes, found, found_columns
+        _second_pass(x, int64(row), panels, tokens, weight, bias, fields, values, ids)
+
+
+@inlined
+def _power(x: Vector, panels: Array) -> Vector:
+    """Logits in int8 are off by more than a rough exponential is."""
+    return rough_exp(x) if per_word(panels) == 4 else exp(x)
 
 
 @routine
 def _first_pass(
-    x: Array, right: Array, bias: Array, is_banned: Array, scratch: Array, work: Array,
+    x: Array, right: Array, bias: Array, tokens: Array, scratch: Array, work: Array,
     thread: int, threads: int,
 ) -> None:  # fmt: skip
-    (words, scales, rounding), (logits, stripes, found, found_ids) = scratch, work
-    rows, columns = share(len(x), len(is_banned), STRIPE, thread, threads)
+    (words, scales, rounding), (logits, stripes, found, found_columns) = scratch, work
+    rows, columns = share(len(x), bias.shape[1], STRIPE, thread, threads)
     size, own = chunk_size(rows), thread * (TILE + 1)
     for first in range(rows[0], rows[1], size):
         last, shift = min(first + size, rows[1]), thread * CHUNK - first
@@ -64,38 +85,42 @@ def _first_pass(
                 tile = logits[own : own + min(TILE, last - row), : columns[1] - column]
                 for block in range(len(scales)):
                     multiply_tile(
-                        words, scales, 1, row + shift, right, column, block, tile, block > 0
-                    )
+                        words, scales, 1, row + shift, right, column, block, tile,
+                        tile if block else tile[:0], bias[:0] if block else bias, -np.inf,
+                    )  # fmt: skip
                 for i in range(len(tile)):
+                    peak, mass = _measure(tile, i, right[0])
+                    stripes[2 * (row + i), column // STRIPE] = peak
+                    stripes[2 * (row + i) + 1, column // STRIPE] = mass
                     place = thread * len(x) + row + i
-                    peak, mass = _sift(tile, i, column, bias, is_banned, found, found_ids, place)
-                    stripes[row + i, column // STRIPE, 0] = peak
-                    stripes[row + i, column // STRIPE, 1] = mass
+                    if peak > found[place, -1]:
+                        _sift(tile, i, column, tokens, found, found_columns, place)
+
+
+@inlined
+def _measure(tile: Array, row: int, panels: Array) -> tuple[float, float]:
+    """A row's peak, and its sum of exp(logit - peak), which is NaN if any logit is."""
+    peaks, sums = floats(-np.inf), floats(0)
+    for j in range(0, tile.shape[1], LANES):
+        peaks = maximum(load_whole(tile, row, j), peaks)
+    peak = largest(peaks)
+    for j in range(0, tile.shape[1], LANES):
+        below = load_whole(tile, row, j) - peak
+        sums += _power(below, panels) + below * 0.0
+    return peak, total(sums)
 
 
 @inlined
 def _sift(
-    tile: Array,
-    row: int,
-    column: int,
-    bias: Array,
-    is_banned: Array,
-    found: Array,
-    found_ids: Array,
-    place: int,
-) -> tuple[float, float]:
-    """Offer a row of a stripe's logits as candidates. Returns their peak and sum of powers."""
-    count, worst = tile.shape[1], found.shape[1] - 1
-    for j in range(0, count if len(bias) else 0, LANES):
-        store(tile, row, j, load(tile, row, j) + load(bias, 0, column + j))
-    peak = peak_of(tile, row, count)
-    for j in range(0, count if peak > found[place, worst] else 0, LANES):
-        if largest(load(tile, row, j)) > found[place, worst]:
-            for i in range(j, min(j + LANES, count)):
-                logit = tile[row, uint64(i)]
-                if logit > found[place, worst] and not is_banned[uint64(column + i)]:
-                    _insert(found, found_ids, place, logit, column + i)
-    return peak, exponentiate(tile, row, count, peak)
+    tile: Array, row: int, first: int, tokens: Array, found: Array, columns: Array, place: int
+) -> None:
+    """Offer as candidates a row's logits, which are those of the columns from `first`."""
+    for j in range(0, tile.shape[1], LANES):
+        better = lanes_greater(load_whole(tile, row, j), found[place, -1])
+        while better:
+            i, better = j + trailing_zeros(better), better & (better - uint64(1))
+            if tile[row, i] > found[place, -1] and tokens[first + i] >= 0:
+                _insert(found, columns, place, tile[row, i], first + i)
 
 
 @inlined
@@ -110,32 +135,35 @@ def _insert(values: Array, ids: Array, row: int, value: float, token: int) -> No
 
 @routine
 def _second_pass(
-    x: Array, row: int, weight: Array, bias: Array, stripes: Array, found: Array, found_ids: Array,
+    x: Array, row: int, panels: Array, tokens: Array, weight: Array, bias: Array, work: Array,
     values: Array, ids: Array,
 ) -> None:  # fmt: skip
-    count, k = found.shape[1], values.shape[1]
+    _, stripes, found, columns = work
     for other in range(row + len(x), len(found), len(x)):
-        for i in range(count):
-            if found[other, i] > found[row, count - 1]:
-                _insert(found, found_ids, row, found[other, i], found_ids[other, i])
-    peak, mass = stripes[row, 0, 0], 0.0
-    for stripe in range(stripes.shape[1]):
-        peak = max(peak, stripes[row, stripe, 0])
-    for stripe in range(stripes.shape[1]):
-        mass += stripes[row, stripe, 1] * np.exp(stripes[row, stripe, 0] - peak)
-    for i in range(k):
+        for i in range(found.shape[1]):
+            if found[other, i] > found[row, -1]:
+                _insert(found, columns, row, found[other, i], columns[other, i])
+    peak, sums = peak_of(stripes, 2 * row, stripes.shape[1]), floats(0)
+    for j in range(0, stripes.shape[1], LANES):
+        shares = before(stripes.shape[1], j, exp(load(stripes, 2 * row, j) - peak), 0.0)
+        sums += shares * load(stripes, 2 * row + 1, j)
+    rest, exact = np.float64(total(sums)), 0.0
+    for i in range(values.shape[1]):
         values[row, i], ids[row, i] = -np.inf, 0
-    exact_mass = 0.0
-    for i in range(count):
+    for i in range(found.shape[1]):
         if found[row, i] > -np.inf:
-            token, sums = found_ids[row, i], floats(0)
+            own_peak = stripes[2 * row, columns[row, i] // STRIPE]
+            counted = _power(floats(found[row, i] - own_peak), panels) * exp(
+                floats(own_peak - peak)
+            )
+            rest -= largest(counted)
+            token, sums = tokens[columns[row, i]], floats(0)
             for j in range(0, x.shape[1], LANES):
                 sums += load(x, row, j) * load(weight, token, j)
             logit = total(sums) + (bias[0, token] if len(bias) else np.float32(0))
-            mass -= np.exp(np.float64(found[row, i] - peak))
-            exact_mass += np.exp(np.float64(logit - peak))
-            if logit > values[row, k - 1]:
+            exact += np.exp(np.float64(logit - peak))
+            if logit > values[row, -1]:
                 _insert(values, ids, row, logit, token)
-    log_mass = peak + np.log(exact_mass + (0.0 if mass < 0 else mass))  # A NaN goes through.
-    for i in range(k):
+    log_mass = peak + np.log(exact + (0.0 if rest < 0 else rest))  # A NaN goes through.
+    for i in range(values.shape[1]):
         values[row, i] -= log_mass

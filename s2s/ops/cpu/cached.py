@@ -7,7 +7,7 @@ the next four.
 import numpy as np
 from numba import int64, prange, uint64
 
-from s2s.ops.cpu.attention import weigh
+from s2s.ops.cpu.attention import add_bias, weigh
 from s2s.ops.cpu.jit import Array, inlined, kernel, routine
 from s2s.ops.cpu.memory import (
     from_pair_order,
@@ -65,7 +65,8 @@ def _attend_rows(
             coming = _four(slots, row, place + 4 if more else 0, length), 0 if more else width
             _score_four(out, row, memory, _four(slots, row, place, length), coming, weights, place)
         for head in range(heads):
-            weigh(weights, head, length, bias, head, length - 1)
+            add_bias(weights, head, length, bias, head, length - 1)
+        weigh(weights, length, False)
         for j in range(0, width, LANES):
             store_whole(out, row, j, floats(0))
         for place in range(0, length, 4):
@@ -157,7 +158,8 @@ def _attend_plainly(
             for j in range(start, stop, LANES):
                 sums += load(queries[:, :stop], row, j) * load(memory, slots[row, place], j)
             weights[head, place] = total(sums) / np.sqrt(size)
-        weigh(weights, head, length, bias, head, length - 1)
+        add_bias(weights, head, length, bias, head, length - 1)
+        weigh(weights[head : head + 1], length, False)
         for j in range(start, stop, LANES):
             sums = floats(0)
             for place in range(length):

@@ -1,20 +1,24 @@
 """A layer's weights, rounded and packed once, and the kernels that decode with them."""
 
+import math
 import threading
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from s2s.ops.cpu import best, projection, sparse
 from s2s.ops.cpu.elementwise import ACTIVATIONS
 from s2s.ops.cpu.jit import ABSENT, as_array
 from s2s.ops.cpu.quantize import ROUNDINGS, row_panels
-from s2s.ops.cpu.tiles import Panels
+from s2s.ops.cpu.tiles import STRIPE, Panels
+from s2s.ops.cpu.vectors import LANES
 from s2s.ops.reference import Activation
 
 # Up to this share of values that are not zero, a sparse product is the faster one.
 _SPARSE_SHARES = {"fp32": 0.3, "bf16": 0.3, "int16": 0.25, "int8": 0.15}
+_NEVER = -1e30
 
 
 class _Scratches(threading.local):
@@ -56,7 +60,7 @@ class PackedLinear:
     def project(
         self, x: Tensor, activation: Activation | None = None, residual: Tensor | None = None
     ) -> Tensor:
-        inputs, (outputs, depth) = self._rows(x), self._weight.shape
+        inputs, (outputs, depth) = _checked(x, self._weight), self._weight.shape
         out = torch.empty(len(inputs), outputs)
         projection.project(
             inputs, *self._norm, self._panels, self._by_input, self._most_nonzero, self._bias,
@@ -65,20 +69,44 @@ class PackedLinear:
         )  # fmt: skip
         return out
 
-    def top(self, x: Tensor, k: int, banned: Tensor) -> tuple[Tensor, Tensor]:
-        inputs, (vocabulary, depth) = self._rows(x), self._weight.shape
+
+class PackedOutput:
+    """An output layer, for finding the best tokens outside `banned`.
+
+    In int8, a stripe or more of banned tokens are not multiplied. Their mean stands in for them in
+    the softmax's sum.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, precision: str, banned: Tensor) -> None:
+        weight, self._precision = weight.detach(), precision
+        self._weight = as_array(weight)
+        self._bias = ABSENT if bias is None else as_array(bias[None])
+        tokens = torch.arange(len(weight)).index_fill(0, banned, -1)
+        shifts, kept = torch.zeros(len(weight)) if bias is None else bias.detach(), tokens >= 0
+        if precision == "int8" and (skipped := int((~kept).sum())) >= STRIPE:
+            weight = torch.cat([weight[kept], weight[~kept].mean(0, keepdim=True)])
+            shifts = torch.cat([shifts[kept], shifts[~kept].mean()[None] + math.log(skipped)])
+            tokens = F.pad(tokens[kept], (0, 1), value=-1)
+        padding = 0, -len(tokens) % LANES
+        self._columns = (
+            tuple(Panels.of(row_panels(as_array(weight), ROUNDINGS[precision][1]))),
+            as_array(F.pad(shifts.clamp(min=_NEVER), padding, value=_NEVER)[None]),
+            as_array(F.pad(tokens, padding, value=-1)),
+        )
+
+    def top(self, x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        inputs = _checked(x, self._weight)
         values, ids = np.empty((len(inputs), k), np.float32), np.empty((len(inputs), k), np.int64)
-        is_banned = np.zeros(vocabulary, np.bool_)
-        is_banned[banned.numpy()] = True
         best.find(
-            inputs, self._panels, self._weight, self._bias, is_banned, values, ids,
-            _scratches.get(depth, self._precision),
-            best.workspace(torch.get_num_threads(), len(inputs), vocabulary, k),
+            inputs, *self._columns, self._weight, self._bias, values, ids,
+            _scratches.get(inputs.shape[1], self._precision),
+            best.workspace(torch.get_num_threads(), len(inputs), len(self._columns[2]), k),
         )  # fmt: skip
         return torch.from_numpy(values), torch.from_numpy(ids)
 
-    def _rows(self, x: Tensor) -> np.ndarray:
-        inputs = x.contiguous().numpy(force=True)
-        if inputs.shape[1:] != self._weight.shape[1:]:
-            raise ValueError(f"inputs of {inputs.shape} for weights of {self._weight.shape}")
-        return inputs
+
+def _checked(x: Tensor, weight: np.ndarray) -> np.ndarray:
+    inputs = x.contiguous().numpy(force=True)
+    if inputs.shape[1:] != weight.shape[1:]:
+        raise ValueError(f"inputs of {inputs.shape} for weights of {weight.shape}")
+    return inputs

@@ -1,6 +1,5 @@
 """The operations on a CPU: fused kernels outside autograd, and one node of its graph within."""
 
-import os
 import threading
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from s2s.ops.cpu import backward, cached
-from s2s.ops.cpu.inference import PackedLinear
+from s2s.ops.cpu.inference import PackedLinear, PackedOutput
 from s2s.ops.cpu.jit import ABSENT, compile_seconds, is_thread_safe
 from s2s.ops.cpu.products import PRODUCTS
 from s2s.ops.cpu.projection import CHUNK
@@ -25,14 +24,14 @@ class CpuOperations(Operations):
         # An iteration such as Muon's would feed on the rounding error of int8.
         self._fine_products = PRODUCTS["int16" if precision == "int8" else precision]
         self._operands: dict[Tensor, Any] = {}
-        self._packed: dict[Any, PackedLinear] = {}
+        self._packed: dict[Any, PackedLinear | PackedOutput] = {}
         self._packing = threading.Lock()
 
     def setup_seconds(self) -> float:
         return compile_seconds()
 
     def batch_rows(self) -> int:
-        return min(int(os.environ.get("BR", CHUNK)) * torch.get_num_threads(), 2048)
+        return min(2 * CHUNK * torch.get_num_threads(), 2048)
 
     def suits_threads(self) -> bool:
         return is_thread_safe()
@@ -61,8 +60,8 @@ class CpuOperations(Operations):
         mostly_zero: bool = False,
     ) -> Tensor:
         if not (torch.is_grad_enabled() or dropout or gated):
-            packed = self._packed.get((linear, norm)) or self._pack(
-                (linear, norm), linear.weight, linear.bias, norm, mostly_zero
+            packed: Any = self._packed.get((linear, norm)) or self._pack(
+                (linear, norm), PackedLinear, linear.weight, linear.bias, norm, mostly_zero
             )
             return packed.project(x, activation, residual)
         # The backward pass knows only ReLU, and needs that function's own output.
@@ -116,17 +115,18 @@ class CpuOperations(Operations):
         )  # fmt: skip
 
     def output_logits(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return self._pack(weight, weight, bias).project(x)
+        return self._pack(weight, PackedLinear, weight, bias).project(x)
 
     def output_top(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, k: int, banned: Tensor
     ) -> tuple[Tensor, Tensor]:
-        return self._pack(weight, weight, bias).top(x, k, banned)
+        key = weight, banned.numpy().tobytes()
+        return self._pack(key, PackedOutput, weight, bias, banned).top(x, k)
 
-    def _pack(self, key: Any, weight: Tensor, bias: Tensor | None, *more: Any) -> PackedLinear:
+    def _pack(self, key: Any, kind: type, weight: Tensor, bias: Tensor | None, *more: Any) -> Any:
         with self._packing:
             if key not in self._packed:
-                self._packed[key] = PackedLinear(weight, bias, self._precision, *more)
+                self._packed[key] = kind(weight, bias, self._precision, *more)
             return self._packed[key]
 
     def _operand(self, weight: Tensor) -> Any:

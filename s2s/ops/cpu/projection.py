@@ -9,11 +9,12 @@ import numpy as np
 from numba import int64, prange
 
 from s2s.ops.cpu import sparse
-from s2s.ops.cpu.elementwise import finish_row
+from s2s.ops.cpu.elementwise import RELU, finish_row
 from s2s.ops.cpu.instructions import TILE
 from s2s.ops.cpu.jit import Array, inlined, kernel, routine
 from s2s.ops.cpu.memory import load, store
 from s2s.ops.cpu.quantize import Rounding, empty_layout, round_row
+from s2s.ops.cpu.softmax import before
 from s2s.ops.cpu.tiles import STRIPE, Span, multiply_tile, share
 from s2s.ops.cpu.vectors import LANES, floats, total
 
@@ -74,14 +75,15 @@ def _project_share(
 ) -> None:  # fmt: skip
     words, scales, normed, places, rounding = scratch
     rows, columns = share(len(out), out.shape[1], sparse.COLUMNS, thread, len(normed))
-    size = chunk_size(rows)
+    size, ending = chunk_size(rows), (bias, activation, residual)
     for first in range(rows[0], rows[1], size):
         last, shift = min(first + size, rows[1]), thread * CHUNK - first
         for row in range(first, last):
-            if most_nonzero and _multiply_if_sparse(
-                x, row, by_input, most_nonzero, columns, out, places[thread]
-            ):
-                scales[:, row + shift] = 0  # Which marks it as done.
+            count = sparse.find_nonzero(x, row, places[thread], most_nonzero) if most_nonzero else 1
+            if count <= most_nonzero:
+                sparse.multiply_row(x, row, places[thread], count, by_input, columns, out)
+                finish_row(out, row, columns, bias, activation, 0.0, 0, residual)
+                scales[0, row + shift] = 0  # Which marks it as done.
             elif len(norm):
                 _normalize(x, row, norm, epsilon, normed, thread)
                 round_row(normed, thread, words, row + shift, scales, row + shift, rounding)
@@ -90,44 +92,33 @@ def _project_share(
         for column in range(columns[0], columns[1], STRIPE):
             stripe = column, min(column + STRIPE, columns[1])
             for block in range(len(scales)):
-                for row in range(first, last, TILE):
-                    stop = min(row + TILE, last)
-                    _multiply_undone(words, scales, shift, right, block, (row, stop), stripe, out)
-                    for each in range(row, stop if block == len(scales) - 1 else row):
-                        finish_row(out, each, stripe, bias, activation, 0.0, 0, residual)
+                start = first
+                for row in range(first, last + 1):
+                    done = row == last or scales[0, row + shift] == 0
+                    if start < row and (done or row - start == TILE):
+                        _tile(words, scales, shift, right, block, (start, row), stripe, out, ending)
+                        start = row
+                    start += done
 
 
 @inlined
-def _multiply_if_sparse(
-    x: Array, row: int, by_input: Array, most_nonzero: int, columns: Span, out: Array, places: Array
-) -> bool:
-    count = sparse.find_nonzero(x, row, places, most_nonzero)
-    if count <= most_nonzero:
-        sparse.multiply_row(x, row, places, count, by_input[0], by_input[1], columns, out)
-    return count <= most_nonzero
-
-
-@inlined
-def _multiply_undone(
-    words: Array,
-    scales: Array,
-    shift: int,
-    right: Array,
-    block: int,
-    rows: Span,
-    columns: Span,
-    out: Array,
-) -> None:
-    """A tile, in runs of the rows that the sparse product has left."""
-    start = rows[0]
-    for row in range(rows[0], rows[1] + 1):
-        if row == rows[1] or scales[0, row + shift] == 0:
-            if start < row:
-                part = out[start:row, columns[0] : columns[1]]
-                multiply_tile(
-                    words, scales, 1, start + shift, right, columns[0], block, part, block > 0
-                )
-            start = row + 1
+def _tile(
+    words: Array, scales: Array, shift: int, right: Array, block: int, rows: Span, columns: Span,
+    out: Array, ending: Array,
+) -> None:  # fmt: skip
+    """The product itself adds the bias, and applies a residual or ReLU. The rest takes a pass."""
+    bias, activation, residual = ending
+    plain = activation == 0 or (activation == RELU and not len(residual))
+    part, final = out[rows[0] : rows[1], columns[0] : columns[1]], block == len(scales) - 1
+    added = residual[rows[0] : rows[1], columns[0] : columns[1]] if plain else part[:0]
+    multiply_tile(
+        words, scales, 1, rows[0] + shift, right, columns[0], block, part,
+        part if block else added, bias[:0] if block else bias,
+        0.0 if final and plain and activation == RELU else -np.inf,
+    )  # fmt: skip
+    if final and not plain:
+        for row in range(rows[0], rows[1]):
+            finish_row(out, row, columns, bias[:0], activation, 0.0, 0, residual)
 
 
 @routine
@@ -136,12 +127,11 @@ def _normalize(x: Array, row: int, norm: Array, epsilon: float, out: Array, out_
     if len(norm) == 2:
         for j in range(0, width, LANES):
             mean += load(x, row, j)
-        mean = floats(total(mean) / width)
+        mean = floats(total(mean) * np.float32(1 / width))
     for j in range(0, width, LANES):
-        store(out, out_row, j, load(x, row, j) - mean)
-        centered = load(out, out_row, j)  # With zeros past the end.
+        centered = before(width, j, load(x, row, j) - mean, 0.0)
         sums += centered * centered
-    factor = floats(1 / np.sqrt(total(sums) / width + epsilon))
+    factor = floats(np.float32(1) / np.sqrt(np.float32(total(sums) * (1 / width) + epsilon)))
     for j in range(0, width, LANES):
-        values = load(out, out_row, j) * factor * load(norm, 0, j)
+        values = (load(x, row, j) - mean) * factor * load(norm, 0, j)
         store(out, out_row, j, values + load(norm, 1, j) if len(norm) == 2 else values)

@@ -38,7 +38,14 @@ def exp(x: Vector) -> Vector:
 
 
 @inlined
-def _before(count: int, column: int, values: Vector, otherwise: float) -> Vector:
+def rough_exp(x: Vector) -> Vector:
+    """exp(x) for x <= 0, within 4%, by writing it into a float's bits (Schraudolph 1999)."""
+    scaled = maximum(SMALLEST_EXPONENT, x) * (2**15 / LN2) + (2**23 + (127 - 0.0573) * 2**15)
+    return from_bits(bits_of(scaled) << 8)
+
+
+@inlined
+def before(count: int, column: int, values: Vector, otherwise: float) -> Vector:
     """`values`, loaded at `column`, with `otherwise` in the lanes from column `count` on."""
     if column + LANES <= count:
         return values
@@ -49,7 +56,7 @@ def _before(count: int, column: int, values: Vector, otherwise: float) -> Vector
 def peak_of(scores: Array, row: int, count: int) -> float:
     peaks = floats(-np.inf)
     for j in range(0, count, LANES):
-        peaks = maximum(_before(count, j, load(scores, row, j), -np.inf), peaks)
+        peaks = maximum(before(count, j, load(scores, row, j), -np.inf), peaks)
     return largest(peaks)
 
 
@@ -58,7 +65,7 @@ def exponentiate(scores: Array, row: int, count: int, peak: float) -> float:
     """Make a row's first `count` scores exp(score - peak), and the rest 0. Returns their sum."""
     sums = floats(0)
     for j in range(0, scores.shape[1], LANES):
-        powers = _before(count, j, exp(load(scores, row, j) - peak), 0.0)
+        powers = before(count, j, exp(load(scores, row, j) - peak), 0.0)
         store(scores, row, j, powers)
         sums += powers
     return total(sums)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from s2s.ops.cpu.jit import Array, as_array, routine
 from s2s.ops.cpu.memory import load, load_whole, store
-from s2s.ops.cpu.vectors import LANES, floats, if_greater, nonzero_lanes, total, trailing_zeros
+from s2s.ops.cpu.vectors import LANES, floats, if_greater, lanes_unequal, total, trailing_zeros
 
 COLUMNS = 4 * LANES
 """Computed together."""
@@ -42,7 +42,7 @@ def find_nonzero(x: Array, row: int, places: Array, most: int) -> int:
     for first in range(0, x.shape[1], COLUMNS):
         found = uint64(0)
         for j in range(0, COLUMNS, LANES):
-            found |= nonzero_lanes(load(x, row, first + j)) << uint64(j)
+            found |= lanes_unequal(load(x, row, first + j), 0.0) << uint64(j)
         while found:
             places[uint64(count)] = first + trailing_zeros(found)
             count, found = count + 1, found & (found - uint64(1))
@@ -51,9 +51,10 @@ def find_nonzero(x: Array, row: int, places: Array, most: int) -> int:
 
 @routine
 def multiply_row(
-    x: Array, row: int, places: Array, count: int, weights: Array, scales: Array,
-    columns: tuple[int, int], out: Array,
+    x: Array, row: int, places: Array, count: int, by_input: Array, columns: tuple[int, int],
+    out: Array,
 ) -> None:  # fmt: skip
+    weights, scales = by_input
     for j in range(columns[0], columns[1], COLUMNS):
         s0 = s1 = s2 = s3 = floats(0)
         for i in range(uint64(count)):

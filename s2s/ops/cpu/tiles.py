@@ -17,11 +17,21 @@ from s2s.ops.cpu.memory import (
     load_whole,
     load_words,
     per_word,
+    prefetch,
     store,
     store_words,
 )
 from s2s.ops.cpu.quantize import BLOCK, Layout
-from s2s.ops.cpu.vectors import LANES, Vector, floats, from_bits, ints, multiply_add, to_floats
+from s2s.ops.cpu.vectors import (
+    LANES,
+    Vector,
+    floats,
+    from_bits,
+    ints,
+    maximum,
+    multiply_add,
+    to_floats,
+)
 
 STRIPE = 256  # Columns that are computed together: a block of them is half of a 512 kB L2 cache.
 MIN_ROWS = 96  # Enough for a thread to repay its reading of every column.
@@ -90,44 +100,46 @@ def _part(count: int, unit: int, thread: int, threads: int) -> Span:
 
 @routine
 def multiply_tile(
-    left: Array, left_scales: Array, step: int, row: int, right: Array, first: int,
-    block: int, out: Array, add: bool,
+    left: Array, left_scales: Array, step: int, row: int, right: Array, first: int, block: int,
+    out: Array, added: Array, bias: Array, floor: float,
 ) -> None:  # fmt: skip
-    """Write or `add` to `out` one block's part of a product: up to TILE rows from `row`, and
-    columns from `first`.
+    """Set `out` to `max(floor, added + bias + product)`, for one block's part of a product.
 
-    `right` is the fields of `Panels`, and `step` is as in `gain`.
+    It has up to TILE rows from `row`, and columns from `first`. `added` is like `out`, and `bias`
+    is one whole row; either may have no rows. `right` is `Panels`, and `step` is as in `gain`.
     """
+    operands = left, left_scales, step, right, first, block, bias, floor
     if len(out) > _FEW:
-        _multiply_rows(_FULL, left, left_scales, step, row, right, first, block, out, add)
+        _multiply_rows(_FULL, operands, row, out, added)
         return
     for i in range(0, len(out), 2):
-        part = out[i : i + 2]
-        _multiply_rows(_PAIR, left, left_scales, step, row + i, right, first, block, part, add)
+        _multiply_rows(_PAIR, operands, row + i, out[i : i + 2], added[i : i + 2])
 
 
 @inlined
-def _multiply_rows(
-    shape: Array, left: Array, left_scales: Array, step: int, row: int, right: Array,
-    first: int, block: int, out: Array, add: bool,
-) -> None:  # fmt: skip
+def _multiply_rows(shape: Array, operands: Array, row: int, out: Array, added: Array) -> None:
+    left, left_scales, step, right, first, block, bias, floor = operands
     panels, right_scales, starts = right
     words, last = BLOCK // per_word(panels), row + len(out) - 1
     start = block * words
     stop = min(start + words, panels.shape[1] // (LANES * per_word(panels)))
     for column in range(0, out.shape[1], LANES):
         panel = (first + column) >> 4
+        for i in range(len(shape)):  # Or the stores below would hold up the next panel's.
+            prefetch(out, i, column)
+            prefetch(added, i, column)
         sums = _sums(shape, left, row, last, step, panels, starts, panel, start, stop)
         scale = load_whole(right_scales, block, panel * LANES)
+        shift = load(bias, 0, panel * LANES) if len(bias) else floats(0)
         for i in range(len(shape)):
             if i < len(out):
-                values = load(out, i, column) if add else floats(0)
+                values = shift + load(added, i, column) if len(added) else shift
                 if is_integral(panels):
                     both = scale * left_scales[block, row + i]
                     values = multiply_add(to_floats(sums[i]), both, values)
                 else:
-                    values += from_bits(sums[i])
-                store(out, i, column, values)
+                    values = multiply_add(from_bits(sums[i]), 1.0, values)
+                store(out, i, column, maximum(floor, values))
 
 
 @inlined
@@ -170,6 +182,17 @@ def _multiply_share(
         for column in range(columns[0], columns[1], STRIPE):
             for row in range(rows[0], rows[1], TILE):
                 part = out[row : row + TILE, column : min(column + STRIPE, columns[1])]
+                added = part if add or block else part[:0]
                 multiply_tile(
-                    left, left_scales, step, row, right, column, block, part, add or block > 0
+                    left,
+                    left_scales,
+                    step,
+                    row,
+                    right,
+                    column,
+                    block,
+                    part,
+                    added,
+                    part[:0],
+                    -np.inf,
                 )

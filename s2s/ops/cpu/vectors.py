@@ -141,15 +141,19 @@ multiply_add = lanewise(
 """`x * y + z`, rounded the same way wherever it stands, which the operators are not."""
 total = lanewise(FLOATS, types.float32, lambda b, x: _fold(b, x, b.fadd))
 largest = lanewise(FLOATS, types.float32, lambda b, x: _fold(b, x, lambda *v: _larger(b, *v)))
-nonzero_lanes = lanewise(
-    FLOATS,
-    types.uint64,
-    lambda b, x: b.zext(
-        b.bitcast(b.fcmp_unordered("!=", x, ir.Constant(x.type, None)), ir.IntType(LANES)),
-        ir.IntType(64),
-    ),
+
+
+def _as_bits(builder: Any, truths: Any) -> Any:
+    return builder.zext(builder.bitcast(truths, ir.IntType(LANES)), ir.IntType(64))
+
+
+lanes_unequal = lanewise(
+    FLOATS, types.uint64, lambda b, x, y: _as_bits(b, b.fcmp_unordered("!=", x, y))
 )
-"""A bit for each lane that is not zero, with the first lane's lowest."""
+"""A bit for each lane, with the first lane's lowest."""
+lanes_greater = lanewise(
+    FLOATS, types.uint64, lambda b, x, y: _as_bits(b, b.fcmp_ordered(">", x, y))
+)
 
 
 @intrinsic

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from s2s.errors import S2SError
 from s2s.search.ensemble import Ensemble
 from s2s.search.extensions import Vocabulary
@@ -45,7 +47,7 @@ class Decoder:
         self._vocabulary = Vocabulary(
             tokenizer.bos_id,
             tokenizer.eos_id,
-            tokenizer.never_output,
+            _banned(tasks) if options.shortlist else tokenizer.never_output,
             len(tokenizer.opening),
             tokenizer.continues,
             lambda: self._spelling.word_starts,
@@ -168,3 +170,14 @@ class Decoder:
         if options.max_length:
             limit = options.max_length + self._vocabulary.opening
         return min(limit, self._reader.room(part.source) or limit)
+
+
+def _banned(tasks: Sequence["Translation"]) -> list[int]:
+    """The reserved tokens, and those that no model has had to write, if all of them know which."""
+    known, reserved = (
+        [task.written for task in tasks if task.written is not None],
+        tasks[0].tokenizer.never_output,
+    )
+    if len(known) < len(tasks):
+        return reserved
+    return np.union1d(np.flatnonzero(~np.any(known, axis=0)), reserved).tolist()

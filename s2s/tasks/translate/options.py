@@ -15,6 +15,8 @@ class DecodeOptions(SearchOptions):
     """Every output begins with this."""
     whole: bool = False
     """Never take a long input in parts."""
+    shortlist: bool = False
+    """Choose only among the tokens that the model's training targets held, if it knows them."""
     glossary: tuple[tuple[str, str, str], ...] = ()
     """Entries of a source term, its target term, and the target language or ""."""
     keep: tuple[str, ...] = ()

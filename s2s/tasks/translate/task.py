@@ -48,6 +48,8 @@ class Translation:
     """The model's own defaults, as fields of `SearchOptions`."""
     splits: bool = True
     """Whether a long source can be taken in parts, which for a summariser it cannot."""
+    written: np.ndarray | None = None
+    """For each token, whether any training target held it. None if that is unknown."""
 
     name = "translate"
     schema = schema_of("translate")
@@ -59,7 +61,8 @@ class Translation:
         family, tokenizer = PRESETS[preset], Tokenizer.load(dataset.path)
         network = FAMILIES[family]
         config = network.Config.parse({**network.presets[preset], **settings}, "model.")
-        return cls(family, network(config, tokenizer.vocab_size), tokenizer)
+        written = np.zeros(tokenizer.vocab_size, np.bool_)
+        return cls(family, network(config, tokenizer.vocab_size), tokenizer, written=written)
 
     @classmethod
     def load(cls, model: Artifact) -> Self:
@@ -73,8 +76,11 @@ class Translation:
         network = FAMILIES[family].with_weights(shape, tokenizer.vocab_size, weights)
         lengths, search = Lengths.parse(config["lengths"]), config.get("search", {})
         SearchOptions.parse(search, f"{model.path / CONFIG}: search.")
-        splits = config.get("splits", True)
-        return cls(family, network, tokenizer, lengths, config["pairs"], search, splits)
+        splits, written = config.get("splits", True), None
+        if bits := config.get("written"):
+            packed = np.frombuffer(bytes.fromhex(bits), np.uint8)
+            written = np.unpackbits(packed, count=tokenizer.vocab_size).astype(np.bool_)
+        return cls(family, network, tokenizer, lengths, config["pairs"], search, splits, written)
 
     def save(self, folder: Path) -> None:
         weights = {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
@@ -87,6 +93,7 @@ class Translation:
             "lengths": self.lengths.model_dump(),
             "search": self.search,
             "splits": self.splits,
+            "written": None if self.written is None else np.packbits(self.written).tobytes().hex(),
         }
         write_json(folder / CONFIG, config)
         self.save_preprocessing(folder)
@@ -103,7 +110,7 @@ class Translation:
             )
 
     def adapt_to(self, dataset: Artifact, train: pa.Table, max_length: int) -> None:
-        """Check that this model can train on these rows, and note their lengths."""
+        """Check that this model can train on these rows, and note their lengths and tokens."""
         self.check_tokenizer(dataset)
         # With tags, a model can still be asked for the languages that it learnt before.
         before = self.pairs if self.tokenizer.languages else []
@@ -114,6 +121,8 @@ class Translation:
             sources, targets = self._lengths(rows)
             kept = np.maximum(sources, targets) <= max_length
             counts.update(dict(zip(*np.unique(sources[kept], return_counts=True), strict=True)))
+            if self.written is not None:
+                self.written[rows["target_ids"].flatten().to_numpy()] = True
             surplus = int((targets - 2 * sources)[kept].max(initial=surplus))
         lengths = sorted(counts) or [0]
         shares = np.cumsum([counts[length] for length in lengths])
