@@ -1,6 +1,6 @@
-# Both targets make .venv when they need it. PYTHON=python3.12 chooses its interpreter.
+# Each target makes .venv when it needs it. PYTHON=python3.12 chooses its interpreter.
 
-.PHONY: test demo
+.PHONY: test test-processors demo
 
 test:
 	@bin/setup dev
@@ -8,6 +8,12 @@ test:
 	.venv/bin/python -m ruff format --check
 	.venv/bin/python -m mypy
 	.venv/bin/python -m pytest
+
+# The kernels for processors other than this one. x86-64 only.
+test-processors:
+	@bin/setup dev
+	NUMBA_CPU_NAME=generic .venv/bin/python -m pytest tests/test_ops.py tests/test_ops_inference.py
+	.venv/bin/python -m pytest tests/other_processors.py
 
 demo:
 	@bin/setup demo

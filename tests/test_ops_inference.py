@@ -61,11 +61,13 @@ def test_activations(activation, gated):
     assert max(map(error, actual, expected)) < 1e-5
 
 
-@pytest.mark.parametrize("rows", [7, 400])
-def test_rows_that_are_mostly_zero(precision, rows):
+@pytest.mark.parametrize(("rows", "activation"), [(7, "relu"), (400, None), (30, "silu")])
+@pytest.mark.parametrize("with_residual", [False, True])
+def test_rows_that_are_mostly_zero(precision, rows, activation, with_residual):
     x, linear = mixed_rows(rows, 700), nn.Linear(700, 150)
-    actual = CpuOperations(precision).project(x, linear, mostly_zero=True)
-    assert max(map(error, actual, REFERENCE.project(x, linear))) < TOLERANCE[precision]
+    options = {"activation": activation, "residual": x[:, :150] if with_residual else None}
+    actual = CpuOperations(precision).project(x, linear, mostly_zero=True, **options)
+    assert max(map(error, actual, REFERENCE.project(x, linear, **options))) < TOLERANCE[precision]
 
 
 def test_a_row_gives_the_same_bits_in_any_batch_on_any_threads(precision):
@@ -94,6 +96,15 @@ def test_output_top(precision, rows, vocabulary):
     expected_values, expected_ids = REFERENCE.output_top(*arguments)
     assert torch.equal(ids, expected_ids)
     assert error(values, expected_values) < TOLERANCE[precision]
+
+
+def test_in_int8_the_mean_of_many_banned_tokens_stands_in_for_them():
+    x, weight, banned = torch.randn(20, 32), torch.randn(900, 32) / 4, torch.arange(100, 700)
+    weight[banned] = weight[100] + torch.randn(600, 32) / 100
+    values, ids = CpuOperations("int8").output_top(x, weight, None, 2, banned)
+    expected_values, expected_ids = REFERENCE.output_top(x, weight, None, 2, banned)
+    assert torch.equal(ids, expected_ids)
+    assert torch.allclose(values, expected_values, atol=0.05)
 
 
 def test_output_top_marks_a_lack_of_tokens_and_damaged_weights(precision):
