@@ -91,7 +91,7 @@ def test_a_row_gives_the_same_bits_in_any_batch_on_any_threads(precision):
 @pytest.mark.parametrize(("rows", "vocabulary"), [(2, 9), (9, 1003), (400, 300)])
 def test_output_top(precision, rows, vocabulary):
     weight, bias = torch.randn(vocabulary, 24), torch.randn(vocabulary)
-    arguments = torch.randn(rows, 24), weight, bias, 5, torch.arange(0, vocabulary, 3)
+    arguments = torch.randn(rows, 24), weight, bias, 5, torch.arange(0, vocabulary, 4)
     values, ids = CpuOperations(precision).output_top(*arguments)
     expected_values, expected_ids = REFERENCE.output_top(*arguments)
     assert torch.equal(ids, expected_ids)

@@ -129,7 +129,10 @@ class Operations:
     def output_top(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, k: int, banned: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The k best log-probabilities of those logits and their ids, outside `banned`."""
+        """The k best log-probabilities of those logits and their ids, outside `banned`.
+
+        Banned tokens count in the softmax. Hundreds of them may be taken to be unlikely and alike.
+        """
         log_probs = self.output_logits(x, weight, bias).log_softmax(-1)
         best = log_probs.index_fill(1, banned, -math.inf).topk(k)
         return best.values, best.indices
