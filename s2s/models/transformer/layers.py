@@ -104,10 +104,11 @@ class Stack(nn.Module):
 
     def _place(self, x: Tensor, positions: Tensor) -> Tensor:
         config = self.config
-        if config.scale_embedding:
-            x = x * math.sqrt(config.width)
+        scale = math.sqrt(config.width) if config.scale_embedding else 1
         if config.positions == "sinusoidal":
-            x = x + sinusoids(positions, config.width)
+            x = sinusoids(positions, config.width).add(x, alpha=scale)
         elif config.positions == "learned":
-            x = x + self.positions(positions)
+            x = self.positions(positions).add(x, alpha=scale)
+        else:
+            x = x * scale
         return self.embedding_norm(x) if self.embedding_norm else x
