@@ -211,7 +211,7 @@ def test_a_plain_step_never_asks_for_the_whole_matrix(beam, monkeypatch):
         Prediction, "top", lambda p, k, banned: asked.append(k) or top(p, k, banned)
     )
     search(requests(), batch_rows=1000, beam=beam)
-    assert set(asked[1:]) == {1 if beam == 1 else beam + 1}
+    assert set(asked) == {beam + 1}
 
 
 @pytest.mark.parametrize(

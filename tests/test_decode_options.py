@@ -203,3 +203,14 @@ def test_the_command_takes_them(s2s, trained, lines):
 def test_bad_options_are_named(trained, options, message):
     with pytest.raises(api.S2SError, match=message):
         api.decode(trained, **options)
+
+
+def test_a_seed_alone_does_not_turn_sampling_on(model):
+    assert model.search(LINES, seed=3, beam=4) == model.search(LINES, beam=4)
+
+
+def test_score_refuses_references_as_outputs_and_warns_of_a_lone_shard(trained, caplog):
+    with pytest.raises(api.S2SError, match="outputs are the references"):
+        api.score(api.decode(trained, references=True))
+    api.score(api.decode(trained, shard="0/2"))
+    assert "only shard 0/2" in caplog.text

@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -30,36 +32,56 @@ def test_workers_share_the_threads_and_keep_the_callers_operations():
         yield seen
 
     with ops.using(operations):
-        assert list(workers.together(work, 2)) == [(1, False, operations)] * 2
+        assert list(workers.together(work, 2, meeting.abort)) == [(1, False, operations)] * 2
     assert torch.get_num_threads() == 2
 
 
 def test_a_failure_or_an_early_exit_stops_every_worker():
-    before, numbers = threading.active_count(), itertools.count()
+    before, numbers, stopped = threading.active_count(), itertools.count(), threading.Event()
 
     def work():
-        while (number := next(numbers)) != 50:
+        while not stopped.is_set():
+            if (number := next(numbers)) == 50:
+                raise KeyError(number)
             yield number
-        raise KeyError(number)
 
     with pytest.raises(KeyError):
-        list(workers.together(work, 2))
-    endless = workers.together(work, 2)
+        list(workers.together(work, 2, stopped.set))
+    stopped.clear()
+    endless = workers.together(work, 2, stopped.set)
     next(endless)
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(torch.get_num_threads).result() == 2
     endless.close()
     assert threading.active_count() == before
 
 
+def test_a_forked_process_gets_an_error_and_not_a_signal(trained):
+    model = api.load(trained)
+    model.decode("1 2.")
+    if not model.hardware.operations().suits_threads():
+        pytest.skip("only OpenMP minds a fork")
+    torch.set_num_threads(1)
+    if not (child := os.fork()):
+        try:
+            model.decode("1 2.")
+        except api.S2SError as error:
+            os._exit(7 if "spawn" in str(error) else 1)
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
-@pytest.mark.parametrize("options", [{"beam": 1}, {"beam": 4}, {"sample": True}])
+@pytest.mark.parametrize("options", [{"beam": 1}, {"beam": 4, "no_repeat": 1}, {"sample": True}])
 def test_workers_give_the_outputs_and_scores_of_one_thread(trained, digits, precision, options):
     model = api.load(trained, precision=precision)
-    sources = read_table(digits, "train")["source"].to_pylist()[:300]
+    sources = read_table(digits, "train")["source"].to_pylist()[:500]
     shared = model.search(sources, **options)
     torch.set_num_threads(1)
     alone = model.search(sources, **options)
     assert [output.text for output in shared] == [output.text for output in alone]
-    assert [o.score for o in shared] == pytest.approx([o.score for o in alone], abs=1e-5)
+    assert [output.score for output in shared] == [output.score for output in alone]
 
 
 def test_the_shortlist_is_the_tokens_of_the_training_targets(trained, digits):

@@ -28,7 +28,7 @@ _OPTIONS = [
     _number("--temperature", help="Sample at this temperature.  [default: 1]"),
     _count("--top-k", help="Sample among this many tokens."),
     _number("--top-p", help="Sample among the tokens that hold this much probability."),
-    _count("--seed", help="Sample with this seed.  [default: 1]"),
+    _count("--seed", help="Decides what is sampled.  [default: 1]"),
     _count("--n-best", help="Give this many outputs, or draws, with their scores."),
     click.option("--prefix", metavar="TEXT", help="Put before each input, as T5 needs."),
     click.option("--force-prefix", metavar="TEXT", help="Begin each output with this."),

@@ -73,6 +73,10 @@ class Family(ABC):
         """The text that asks for a translation, by source and target language."""
         return {}
 
+    def other_prompts(self) -> list[str]:
+        """The texts that ask for its other tasks."""
+        return []
+
     def weights(self, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
         """Our tensors. This also completes `model`."""
         weights = self._vocabulary_weights(checkpoint)

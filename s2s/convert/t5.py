@@ -94,9 +94,18 @@ class T5(Family):
 
     def prompts(self) -> dict[tuple[str, str], str]:
         found = {}
-        for task, settings in self.config.get("task_specific_params", dict[str, Any]()).items():
-            pair = re.fullmatch(r"translation_([a-z]+)_to_([a-z]+)", task)
-            if pair and isinstance(settings, dict) and isinstance(settings.get("prefix"), str):
-                found[pair[1], pair[2]] = settings["prefix"]
+        for task, prefix in self._prefixes().items():
+            if pair := re.fullmatch(r"translation_([a-z]+)_to_([a-z]+)", task):
+                found[pair[1], pair[2]] = prefix
         # With several source languages, a target language would not settle which prompt to use.
         return found if len({source for source, _ in found}) == 1 else {}
+
+    def other_prompts(self) -> list[str]:
+        return [text for text in self._prefixes().values() if text not in self.prompts().values()]
+
+    def _prefixes(self) -> dict[str, str]:
+        tasks = self.config.get("task_specific_params", dict[str, Any]())
+        given = {task: its.get("prefix") for task, its in tasks.items() if isinstance(its, dict)}
+        return {
+            task: text for task, text in given.items() if isinstance(text, str) and text.strip()
+        }

@@ -33,6 +33,7 @@ def import_tokenizer(
         opening=generation.opening,
         prompts={target: text for (_, target), text in family.prompts().items()},
         prompts_from=next((language for language, _ in family.prompts()), ""),
+        other_prompts=family.other_prompts(),
         continues=generation.continues,
         tidy_spaces=settings.get("clean_up_tokenization_spaces", False),
     )

@@ -1,5 +1,6 @@
 """The text to score, from a file or an artifact, as rows that can be read again."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -23,6 +24,8 @@ _STRUCTURED = (
     ".sgml",
     ".xml",
 )
+
+log = logging.getLogger(__name__)
 
 
 class Segment(NamedTuple):
@@ -54,7 +57,12 @@ class Segments:
 def hypotheses_in(source: InputFile | Artifact, encoding: str) -> Segments:
     if isinstance(source, InputFile):
         return _lines(source, encoding)
-    return _column(Artifact.open(source, "hypotheses"), None, OUTPUT)
+    artifact = Artifact.open(source, "hypotheses")
+    if artifact.manifest.options.get("scored") == "references":
+        raise S2SError(f"{artifact}: its outputs are the references; decode without --references")
+    if (shard := artifact.manifest.options.get("shard")) and shard[1] > 1:
+        log.warning("%s is only shard %d/%d; `s2s merge` joins them all", artifact, *shard)
+    return _column(artifact, None, OUTPUT)
 
 
 def references_in(source: InputFile | Artifact, split: str | None, encoding: str) -> Segments:

@@ -24,6 +24,9 @@ class Prediction:
     weight: Tensor
     bias: Tensor | None = None
 
+    def __getitem__(self, rows: Any) -> "Prediction":
+        return Prediction(self.features[rows], self.weight, self.bias)
+
     def top(self, k: int, banned: Tensor) -> tuple[Tensor, Tensor]:
         """[rows, k at most]: the best log-probabilities and their tokens, outside `banned`."""
         k, banned = min(k, len(self.weight)), banned.to(self.features.device)

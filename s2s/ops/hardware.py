@@ -32,9 +32,9 @@ class Hardware:
             raise unknown_name("precision", precision, PRECISIONS)
         if device == "cuda" and not torch.cuda.is_available():
             raise S2SError("torch finds no CUDA device; use --device cpu")
-        on_cpu = device == "cpu" or not torch.cuda.is_available()
-        if precision.startswith("int") and not on_cpu:
-            raise S2SError(f"{precision} is for a CPU; use --precision auto, or --device cpu")
+        if device == "cuda" and precision.startswith("int"):
+            raise S2SError(f"{precision} is for a CPU; leave out --precision or --device")
+        on_cpu = device == "cpu" or precision.startswith("int") or not torch.cuda.is_available()
         if precision == "auto":
             precision = _best_cpu_precision() if on_cpu else _best_cuda_precision()
         if threads:
@@ -73,5 +73,7 @@ def _best_cuda_precision() -> str:
 def _keep_freed_memory() -> None:
     """Stop glibc from handing back each large tensor, only to fault it in on the next step."""
     if platform.libc_ver()[0] == "glibc":
-        for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(setting, 1 << 30)
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        for size in (32 << 20, 1 << 30):  # Before 2.35, glibc refuses the second.
+            mallopt(_M_MMAP_THRESHOLD, size)

@@ -53,7 +53,7 @@ class BeamSearch:
     def run(self, state: State, queue: RequestQueue) -> Iterator[Found]:
         """Take requests until there are none, and give each one's result as it finishes."""
         beams, room = _Beams(self), max(self.batch_rows // self.options.beam, 1)
-        while True:
+        while not queue.closed:
             if queue and (count := len(beams.searches)) <= room * 3 // 4:
                 space = SOURCE_TOKENS * max(self.batch_rows, MIN_ROWS)
                 tokens = min(space - int(beams.fields["source"].sum()), space // ADMISSIONS)
@@ -149,8 +149,9 @@ class _Beams:
             gains, tokens, owed = self.allocator.extend(prediction, rows, ~forced, gains, tokens)
 
         (count, beam), k = alive.shape, gains.shape[1]
-        if beam == k == 1:
-            return self.scores + gains, rows.owners[:, None], tokens
+        if beam == 1 and not self.allocator:
+            best = rows.owners[:, None], gains.argmax(1)[:, None]
+            return self.scores + gains[best], best[0], tokens[best]
         totals, each = np.full((count, beam * k), -math.inf), np.arange(count)[:, None]
         totals.reshape(count, beam, k)[alive] = self.scores[alive][:, None] + gains
         row_of = alive.cumsum().reshape(count, beam) - 1

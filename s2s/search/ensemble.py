@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +17,9 @@ class Table:
     """Stands in for a `Prediction` whose log-probabilities are already worked out."""
 
     values: Tensor
+
+    def __getitem__(self, rows: Any) -> "Table":
+        return Table(self.values[rows])
 
     def top(self, k: int, banned: Tensor) -> tuple[Tensor, Tensor]:
         allowed = self.values.index_fill(1, banned.to(self.values.device), -math.inf)
@@ -33,10 +37,7 @@ Distribution = Prediction | Table
 
 def log_probs_of(distribution: Distribution, rows: Tensor | slice, tokens: Tensor) -> Tensor:
     """The log-probability of one token in each of `rows`. No other row is worked out."""
-    if isinstance(distribution, Table):
-        table = distribution.values[rows]
-    else:
-        table = replace(distribution, features=distribution.features[rows]).log_probs()
+    table = distribution[rows].log_probs()
     return table.gather(1, tokens.to(table.device)[:, None])[:, 0]
 
 

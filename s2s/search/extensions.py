@@ -75,31 +75,38 @@ class Extender:
 
     def extend(self, prediction: Distribution, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """[rows, k] log-probabilities and their tokens. One that is ruled out has -inf."""
-        options, bans = self.options, self._bans(rows)
-        # At most one of a row's extensions ends it, and then a greedy search is over.
-        k = options.beam + (options.beam > 1)
+        options, (bans, repeats) = self.options, self._bans(rows)
         if options.sample or (options.repetition_penalty != 1 and options.beam == 1):
             return self._choose_one(prediction, rows, bans)
         if options.repetition_penalty != 1:
             prediction = Table(self._penalised(prediction.log_probs(), rows))
-        spare = int(np.bincount(bans[0]).max()) if bans else 0
-        gains, tokens = (part.cpu().numpy() for part in prediction.top(k + spare, self.banned))
+        # One more, for the end token: it may be banned, or leave the beam to the others.
+        k = options.beam + (options.beam > 1 or self.shortest > 0)
+        gains, tokens = self._top(prediction, k + np.bincount(repeats, minlength=len(rows.owners)))
         _check_finite(gains[:, 0])
         if bans:
             which, places = np.nonzero(tokens[bans[0]] == bans[1][:, None])
             gains[bans[0][which], places] = -math.inf
         return gains, tokens
 
-    def _bans(self, rows: Rows) -> Bans | None:
-        found = []
-        if len(short := np.flatnonzero(rows.lengths < self.shortest)):
-            found.append((short, np.full(len(short), self.end)))
+    def _top(self, prediction: Distribution, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row is asked for its own count, on which the rounding of its scores depends."""
+        shape = len(counts), int(counts.max())
+        gains, tokens = np.full(shape, -math.inf, np.float32), np.zeros(shape, np.int64)
+        for count in (different := set(counts.tolist())):
+            own = np.flatnonzero(counts == count) if len(different) > 1 else slice(None)
+            values, ids = prediction[own].top(count, self.banned)
+            gains[own, : ids.shape[1]], tokens[own, : ids.shape[1]] = values.cpu(), ids.cpu()
+        return gains, tokens
+
+    def _bans(self, rows: Rows) -> tuple[Bans | None, np.ndarray]:
+        """All the bans, and the rows of those that are against repeats."""
+        which = np.flatnonzero(rows.lengths < self.shortest)
+        tokens, repeats = np.full(len(which), self.end), which[:0]
         if 0 < self.options.no_repeat <= rows.history.shape[1]:
-            found.append(_repeats(rows.history, self.options.no_repeat))
-        if not any(len(which) for which, _ in found):
-            return None
-        which, tokens = map(np.concatenate, zip(*found, strict=True))
-        return which, tokens
+            repeats, repeated = _repeats(rows.history, self.options.no_repeat)
+            which, tokens = np.concatenate([which, repeats]), np.concatenate([tokens, repeated])
+        return (which, tokens) if len(which) else None, repeats
 
     def _penalised(self, scores: Tensor, rows: Rows) -> Tensor:
         """As in transformers, `scores` are logits, except in a beam."""

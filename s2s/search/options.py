@@ -9,7 +9,8 @@ from s2s.errors import S2SError
 from s2s.store.settings import Settings
 
 MAX_BEAM = 1000
-_SAMPLING = ("temperature", "top_k", "top_p", "seed")
+MAX_LENGTH = 1_000_000
+_SAMPLING = ("temperature", "top_k", "top_p")
 
 
 class SearchOptions(Settings):
@@ -17,9 +18,9 @@ class SearchOptions(Settings):
     """How many hypotheses are kept for each input. 1 is greedy search."""
     length_penalty: float = Field(1.0, ge=-10, le=10)
     """A hypothesis scores its log-probability over its length to this power."""
-    min_length: int = Field(1, ge=0)
+    min_length: int = Field(1, ge=0, le=MAX_LENGTH)
     """The fewest tokens in an output, without the end token."""
-    max_length: int | None = Field(None, ge=1)
+    max_length: int | None = Field(None, ge=1, le=MAX_LENGTH)
     """The most tokens in an output, with the end token. By default it follows the source's."""
     no_repeat: int = Field(0, ge=0)
     """No run of this many tokens comes twice. 0 allows any."""

@@ -53,6 +53,11 @@ class RequestQueue:
         self._rest = iter(requests)
         self._next = next(self._rest, None)
         self._lock = threading.Lock()
+        self.closed = False
+
+    def close(self) -> None:
+        """Searches give up at their next step."""
+        self.closed = True
 
     def __bool__(self) -> bool:
         return self._next is not None

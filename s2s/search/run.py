@@ -1,9 +1,10 @@
 """Requests to results, in order."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 
 from s2s import ops
 from s2s.search.beam import BeamSearch
@@ -20,18 +21,20 @@ each phrase at once."""
 
 def search(
     model: Ensemble, vocabulary: Vocabulary, options: SearchOptions, requests: Sequence[Request]
-) -> Iterator[list[Hypothesis]]:
-    """Each request's `n_best` hypotheses from the best, or its draws."""
+) -> Generator[list[Hypothesis], None, None]:
+    """Each request's `n_best` hypotheses from the best, or its draws. Close it to stop early."""
     constrained = any(request.phrases for request in requests)
     if not options.sample:
         beam = max(options.beam, PHRASE_BEAM) if constrained else options.beam
         options = options.model_copy(update={"beam": beam})
-        return _run(model, vocabulary, options, requests, constrained)
+        yield from _run(model, vocabulary, options, requests, constrained)
+        return
     assert not constrained
     count, once = options.n_best, options.model_copy(update={"beam": 1, "n_best": 1})
     draws = (replace(r, key=(*r.key, draw)) for r in requests for draw in range(count))
-    drawn = chain.from_iterable(_run(model, vocabulary, once, draws))
-    return (list(islice(drawn, count)) for _ in requests)
+    with closing(_run(model, vocabulary, once, draws)) as found:
+        for _ in requests:
+            yield [drawn for [drawn] in islice(found, count)]
 
 
 def _run(
@@ -40,7 +43,7 @@ def _run(
     options: SearchOptions,
     requests: Iterable[Request],
     constrained: bool = False,
-) -> Iterator[list[Hypothesis]]:
+) -> Generator[list[Hypothesis], None, None]:
     """Size the batch and share it out. The last requests go longest first, to end together."""
     waiting, beam = list(enumerate(requests)), options.beam
     workers = worker_count(len(waiting) * beam)
@@ -48,4 +51,7 @@ def _run(
     last = slice(-2 * workers * max(rows // beam, 1), None)
     waiting[last] = sorted(waiting[last], key=lambda numbered: -len(numbered[1].source))
     queue, searcher = RequestQueue(waiting), BeamSearch(options, vocabulary, rows, constrained)
-    return in_order(together(lambda: searcher.run(model.start(), queue), workers))
+    with closing(
+        together(lambda: searcher.run(model.start(), queue), workers, queue.close)
+    ) as found:
+        yield from in_order(found)

@@ -7,7 +7,7 @@ core waits for another at the end of each operation.
 import contextvars
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import TypeVar
 
 import torch
@@ -29,23 +29,23 @@ def worker_count(rows: int) -> int:
     return fitting[-1] if fitting and ops.active().suits_threads() else 1
 
 
-def together(work: Callable[[], Iterator[T]], workers: int) -> Iterator[T]:
-    """All that `work` yields, when it is run that many times at once."""
+def together(
+    work: Callable[[], Iterator[T]], workers: int, stop: Callable[[], None]
+) -> Generator[T, None, None]:
+    """All that `work` yields, when it is run that many times at once. `stop` makes it end soon."""
     if workers == 1:
         yield from work()
         return
-    threads, stopping = torch.get_num_threads(), threading.Event()
+    threads, running, ready = torch.get_num_threads(), workers, threading.Semaphore(0)
     results: queue.SimpleQueue[list[T] | BaseException] = queue.SimpleQueue()
-    running = workers
 
     def serve() -> None:
+        torch.get_num_threads()  # torch sets up a new thread at first use, over any setting.
+        torch.set_num_threads(threads // workers)
+        ready.release()
         try:
-            torch.get_num_threads()  # torch sets up a new thread at first use, over any setting.
-            torch.set_num_threads(threads // workers)
             with torch.no_grad():
                 for result in work():
-                    if stopping.is_set():
-                        return
                     results.put([result])
                     if running == 1 and torch.get_num_threads() < threads:
                         torch.set_num_threads(threads)
@@ -60,13 +60,14 @@ def together(work: Callable[[], Iterator[T]], workers: int) -> Iterator[T]:
     try:
         for thread in pool:
             thread.start()
+            ready.acquire()
+            torch.set_num_threads(threads)  # A worker's number would be that of every new thread.
         while running:
             if isinstance(found := results.get(), BaseException):
                 raise found
             running -= not found
             yield from found
     finally:
-        stopping.set()
+        stop()
         for thread in filter(threading.Thread.is_alive, pool):
             thread.join()
-        torch.set_num_threads(threads)  # The workers' number would be that of every new thread.

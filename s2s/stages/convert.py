@@ -19,7 +19,7 @@ from s2s.store.publish import Draft, Recipe, publish
 
 log = logging.getLogger(__name__)
 
-REVISION = 2
+REVISION = 3
 HUB = "hf:"
 FORMATS = ("s2s", "ctranslate2", "onnx")
 
@@ -66,6 +66,10 @@ def resolve(model: PathLike) -> PathLike:
     """
     name = os.fspath(model)
     if not is_foreign(name):
+        if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not Path(name).parent.exists():
+            raise S2SError(
+                f"{name}: no such model or run; for one on Hugging Face, say {HUB}{name}"
+            )
         return model
     return ((_kept(name) or convert(name)) if name.startswith(HUB) else _from_folder(name)).path
 

@@ -83,8 +83,9 @@ def dataset_batches(
             [name for name in batch.schema.names if name not in model.task.columns]
         )
         if target_lang:
-            batch = batch.filter(pc.is_in(batch[column], pa.array(["", target_lang])))
-            filled = pa.repeat(target_lang, len(batch))
+            wanted = pa.array(["", target_lang.lower()])
+            batch = batch.filter(pc.is_in(pc.utf8_lower(batch[column]), wanted))
+            filled = pc.if_else(pc.equal(batch[column], ""), target_lang, batch[column])
             batch = batch.set_column(batch.schema.get_field_index(column), column, filled)
         yield batch
 

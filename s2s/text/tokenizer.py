@@ -51,6 +51,8 @@ class Conventions:
     prompts: dict[str, str] = field(default_factory=dict)
     prompts_from: str = ""
     """The language that the prompts say the source is in."""
+    other_prompts: list[str] = field(default_factory=list)
+    """Those that ask for something other than a translation, such as a summary."""
     continues: bool = False
     unknown_id: int | None = None
     """What a character with no piece becomes, unless it is spelt in bytes."""
@@ -170,6 +172,14 @@ class Tokenizer:
         """The text that asks for `language`, or ""."""
         return self.prompts.get(base_language(language), "")
 
+    def typed_prompt(self, text: str) -> tuple[str, int]:
+        """The language that a text's own prompt asks for, or "", and that prompt's length, or 0."""
+        others = [("", prompt) for prompt in self.conventions.other_prompts]
+        for language, prompt in [*self.prompts.items(), *others]:
+            if text[: (size := len(prompt.rstrip()))].lower() == prompt[:size].lower():
+                return language, size
+        return "", 0
+
     def typed_tag(self, text: str) -> tuple[str, str]:
         """The language that a Marian source asks for itself, or "", and the rest of the text."""
         typed = TYPED_TAG.match(text) if self.imported and self.languages else None
@@ -190,7 +200,7 @@ class Tokenizer:
         tags = self.conventions.tags
         if not tags:
             prompt = self.prompts and self.prompt(language)
-            return [], prompt + text if prompt and not text.startswith(prompt.rstrip()) else text
+            return [], prompt + text if prompt and not self.typed_prompt(text)[1] else text
         typed, text = self.typed_tag(text)
         language = typed or language or (self.languages[0] if len(tags) == 1 else "")
         language = self.conventions.tag_names.get(language, language)

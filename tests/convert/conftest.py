@@ -199,7 +199,7 @@ def compare():
         difference = float((found - torch.cat(logits)).abs().max())
         assert difference < 1e-3
         limit = length - len(ours.task.tokenizer.opening)
-        assert ours.decode(texts, beam=1, max_length=limit) == expected
+        assert ours.decode(texts, beam=1, max_length=limit, whole=True) == expected
         assert any(expected)
         return difference
 

@@ -3,9 +3,11 @@
 import functools
 import hashlib
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from s2s.errors import S2SError
 from s2s.store.cache import cache_folder
 
 log = logging.getLogger(__name__)
@@ -27,6 +30,8 @@ ABSENT = np.empty((0, 0), np.float32)
 
 _compile_seconds = 0.0
 _compiling = threading.Lock()
+_turn: AbstractContextManager[Any] = nullcontext()
+"""What a kernel is called within, for the cases in which Numba would end the process."""
 _caller = threading.local()  # Numba keeps a thread count for each calling thread, set to torch's.
 
 
@@ -60,7 +65,8 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
                 numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
                 _caller.threads = threads
             try:
-                return version(*arrays)
+                with _turn:
+                    return version(*arrays)
             except TypeError:  # It is for other types, and has done nothing.
                 continue
         with _compiling:
@@ -103,9 +109,26 @@ def is_thread_safe() -> bool:
     threads = torch.get_num_threads()
     numba.get_num_threads()
     torch.set_num_threads(threads)  # Numba resets OpenMP's count when it starts its threads.
-    if (plain := numba.threading_layer() == "workqueue") and threads > 1:
+    if numba.threading_layer() != "workqueue":
+        os.register_at_fork(after_in_child=lambda: _take_turns(_AfterFork()))
+        return True
+    if threads > 1:
         log.warning("Numba finds no OpenMP, which costs speed; on Debian, install libgomp1")
-    return not plain
+    _take_turns(threading.Lock())
+    return False
+
+
+def _take_turns(turn: AbstractContextManager[Any]) -> None:
+    global _turn
+    _turn = turn
+
+
+class _AfterFork(nullcontext[None]):
+    def __enter__(self) -> None:
+        raise S2SError(
+            "a model cannot run in a process forked after one has run; "
+            'use multiprocessing.get_context("spawn"), or threads'
+        )
 
 
 @functools.cache

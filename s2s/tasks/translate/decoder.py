@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -71,18 +72,22 @@ class Decoder:
                     part.source = []
                 if part.source:
                     requests.append(self._request(part, (number, place)))
-        found = search(self._model, self._vocabulary, options, requests)
-        blank = [_NO_OUTPUT] * options.n_best
-        for start in range(0, len(lines), FINISH_ROWS):
-            own = slice(start, start + FINISH_ROWS)
-            flat = self._writer.pieces(
-                [(p, next(found) if p.source else blank) for parts in parted[own] for p in parts]
-            )
-            if options.glossary and not options.sample:
-                self._search_with_terms(flat)
-            each = iter(flat)
-            pieces = [list(islice(each, len(parts))) for parts in parted[own]]
-            yield from self._writer.write(lines[own], pieces)
+        with closing(search(self._model, self._vocabulary, options, requests)) as found:
+            for start in range(0, len(lines), FINISH_ROWS):
+                own = slice(start, start + FINISH_ROWS)
+                yield from self._finish(lines[own], parted[own], found)
+
+    def _finish(
+        self, lines: Sequence[str], parted: list[list[Part]], found: Iterator[list[Hypothesis]]
+    ) -> Iterator[Output]:
+        blank = [_NO_OUTPUT] * self.options.n_best
+        flat = self._writer.pieces(
+            [(part, next(found) if part.source else blank) for parts in parted for part in parts]
+        )
+        if self.options.glossary and not self.options.sample:
+            self._search_with_terms(flat)
+        each = iter(flat)
+        return self._writer.write(lines, [list(islice(each, len(parts))) for parts in parted])
 
     def _search_with_terms(self, drafts: list[list[Piece]]) -> None:
         """Search again for each part whose best output lacks a term, this time forcing it.
@@ -99,7 +104,9 @@ class Decoder:
                 again.append(choices)
                 requests.append(request)
         found = search(self._model, self._vocabulary, self.options, requests)
-        results = self._writer.pieces([(choices[0].part, next(found)) for choices in again])
+        results = self._writer.pieces(
+            [(c[0].part, best) for c, best in zip(again, found, strict=True)]
+        )
         attended = self._writer.attend([result[0] for result in results])
         for choices, result in zip(again, results, strict=True):
             if not aligns or terms_in_place(result[0].part.terms, next(attended)):
@@ -108,8 +115,8 @@ class Decoder:
     def score(self, rows: dict[str, list[Any]], numbers: Sequence[int]) -> Iterator[Output]:
         """Each row's target as its output. No source is split, and a blank one is scored too."""
         lines, tokenizer, reader = rows["source"], self._task.tokenizer, self._reader
-        shown = [reader.traced(line) for line in lines]
-        sources = reader.encode([text.text for text in shown], self._languages(rows))
+        shown, asks = reader.take_apart(lines, self._languages(rows))
+        sources = reader.encode([text.text for text in shown], asks)
         targets = tokenizer.encode_target([reader.traced(text).text for text in rows["target"]])
         pairs = list(zip(sources, targets, strict=True))
         for number, (source, target) in zip(numbers, pairs, strict=True):
@@ -174,10 +181,8 @@ class Decoder:
 
 def _banned(tasks: Sequence["Translation"]) -> list[int]:
     """The reserved tokens, and those that no model has had to write, if all of them know which."""
-    known, reserved = (
-        [task.written for task in tasks if task.written is not None],
-        tasks[0].tokenizer.never_output,
-    )
+    reserved = tasks[0].tokenizer.never_output
+    known = [task.written for task in tasks if task.written is not None]
     if len(known) < len(tasks):
         return reserved
     return np.union1d(np.flatnonzero(~np.any(known, axis=0)), reserved).tolist()

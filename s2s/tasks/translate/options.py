@@ -31,6 +31,12 @@ class DecodeOptions(SearchOptions):
     def _one_or_several(cls, keep: Any) -> Any:
         return (keep,) if isinstance(keep, str) else keep
 
+    @field_validator("prefix", "force_prefix")
+    @classmethod
+    def _is_unicode(cls, text: str) -> str:
+        text.encode()  # Bytes on a command line that are not UTF-8 arrive as lone surrogates.
+        return text
+
     @field_validator("prefix")
     @classmethod
     def _ends_in_space(cls, prefix: str) -> str:

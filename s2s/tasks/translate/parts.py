@@ -1,5 +1,6 @@
 """Lines to what the model reads: spans hidden, a prefix put first, and long lines in parts."""
 
+import logging
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -17,8 +18,13 @@ from s2s.text.tokenizer import base_language
 if TYPE_CHECKING:
     from s2s.tasks.translate.task import Translation
 
+log = logging.getLogger(__name__)
+
 MAX_TOKENS = 8192
 """Of a source that is taken whole, or a given target: attention's memory grows as their square."""
+PROMPTED_LINE, PROMPTED_SENTENCE = 64, 256
+"""A model that is prompted to translate, as T5 is, learnt that task on single sentences, and drops
+most of a paragraph. So these stand in for the lengths that it was trained on."""
 
 
 class TooLong(S2SError):
@@ -41,6 +47,16 @@ class Part:
     """What its output must begin with."""
 
 
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """What is wanted of a line."""
+
+    prefix: str
+    language: str
+    prompted: bool = False
+    """Whether the prefix is the model's own prompt for that language."""
+
+
 @dataclass
 class Reader:
     task: "Translation"
@@ -51,13 +67,35 @@ class Reader:
     def __post_init__(self) -> None:
         self._keeper = Keeper(self.options.keep) if self.options.keep else None
         self._verbatim = self.task.tokenizer.continues
-        self._splits = self.task.splits and not (self.options.whole or self._verbatim)
+        self._warned = False
 
-    def encode(self, texts: Sequence[str], languages: Sequence[str]) -> list[list[int]]:
+    def encode(self, texts: Sequence[str], asks: Sequence[Ask]) -> list[list[int]]:
+        tokenizer = self.task.tokenizer
+        prefixed = [ask.prefix + text for text, ask in zip(texts, asks, strict=True)]
+        languages = [ask.language for ask in asks] if tokenizer.languages else None
+        return tokenizer.encode_source(prefixed, languages)
+
+    def take_apart(
+        self, lines: Sequence[str], languages: Sequence[str]
+    ) -> tuple[list[Traced], list[Ask]]:
+        """Each line's text, and what is wanted of it."""
+        pairs = [
+            self._take_apart(self.traced(line), to)
+            for line, to in zip(lines, languages, strict=True)
+        ]
+        return [text for text, _ in pairs], [ask for _, ask in pairs]
+
+    def _take_apart(self, line: Traced, language: str) -> tuple[Traced, Ask]:
+        """A line's own prompt is its prefix, unless another is given. With none, the language's."""
         tokenizer, prefix = self.task.tokenizer, self.options.prefix
-        if prefix and not tokenizer.languages:  # It takes the place of the language's prompt.
-            languages = [""] * len(texts)
-        return tokenizer.encode_source([prefix + text for text in texts], languages)
+        if not tokenizer.prompts:
+            return line, Ask(prefix, language)
+        _, size = typed = tokenizer.typed_prompt(line.text)
+        if size and (not prefix or tokenizer.typed_prompt(prefix) == typed):
+            prefix, line = line.text[:size] + " ", line[size:].stripped()
+        prefix = prefix or tokenizer.prompt(language)
+        asked = tokenizer.typed_prompt(prefix)[0]
+        return line, Ask(prefix, asked or language, bool(asked))
 
     def traced(self, line: str) -> Traced:
         whole = Traced(line, range(len(line)))
@@ -74,43 +112,57 @@ class Reader:
         self, lines: Sequence[str], languages: Sequence[str], forced: Sequence[str]
     ) -> list[list[Part]]:
         """Each line's parts. A line that is too long, and cannot be split, is still one part."""
-        shown = [self.traced(line) for line in lines]
+        shown, asks = self.take_apart(lines, languages)
         spans: list[Sequence[Span]] = [()] * len(lines)
         if self._keeper:
-            for n, (text, language) in enumerate(zip(shown, languages, strict=True)):
-                terms = [term.target for term in self._terms(text.text, language)]
+            for n, (text, ask) in enumerate(zip(shown, asks, strict=True)):
+                terms = [term.target for term in self._terms(text.text, ask.language)]
                 shown[n], spans[n] = self._keeper.hide(text, " ".join([forced[n], *terms]))
-        sources = self.encode([text.text for text in shown], languages)
-        # The tokens of the prefix, which add nothing to how much there is to translate.
-        extra = len(
-            self.options.prefix and self.task.tokenizer.encode_target([self.options.prefix])[0]
+        sources = self.encode([text.text for text in shown], asks)
+        # The tokens of each prefix, which add nothing to how much there is to translate.
+        prefixes = list({ask.prefix for ask in asks} - {""})
+        extra = dict(
+            zip(prefixes, map(len, self.task.tokenizer.encode_target(prefixes)), strict=True)
         )
         found = []
-        for text, hidden, source, language, opening in zip(
-            shown, spans, sources, languages, forced, strict=True
+        for text, hidden, source, ask, opening in zip(
+            shown, spans, sources, asks, forced, strict=True
         ):
-            parts, starts = [Part(text, source if text.text.strip() else [])], [0]
-            usual = self.task.lengths.source + extra
-            if self._splits and parts[0].source and (len(source) > usual or not self.takes(source)):
-                parts, starts = self._split(text, language, usual + self.task.lengths.source)
+            whole = Part(text, source if text.text.strip() else [])
+            parts, starts = self._in_parts(whole, ask, extra.get(ask.prefix, 0))
             parts[0].forced = opening
             if hidden or self.options.glossary:
-                _share_out(parts, starts, hidden, self._terms(text.text, language))
+                _share_out(parts, starts, hidden, self._terms(text.text, ask.language))
             found.append(parts)
         return found
 
-    def _split(self, line: Traced, language: str, longest: int) -> tuple[list[Part], list[int]]:
+    def _in_parts(self, whole: Part, ask: Ask, extra: int) -> tuple[list[Part], list[int]]:
         """A model drops or repeats words in a source longer than those that it trained on."""
-        language = self.task.tokenizer.typed_tag(line.text)[0] or language
+        size, usual = len(whole.source) - extra, self.task.lengths.source
+        if (self.task.splits or ask.prompted) and not (self.options.whole or self._verbatim):
+            line, sentence = (
+                (PROMPTED_LINE, PROMPTED_SENTENCE) if ask.prompted else (usual, 2 * usual)
+            )
+            if whole.source and (size > line or not self.takes(whole.source)):
+                return self._split(whole.shown, ask, sentence + extra)
+        elif size > usual and self.takes(whole.source) and not self._warned:
+            log.warning(
+                "a line of %d tokens is taken whole; the model was trained on %d", size, usual
+            )
+            self._warned = True
+        return [whole], [0]
+
+    def _split(self, line: Traced, ask: Ask, longest: int) -> tuple[list[Part], list[int]]:
+        ask = replace(ask, language=self.task.tokenizer.typed_tag(line.text)[0] or ask.language)
 
         def fits(text: str) -> bool:
-            [source] = self.encode([text], [language])
+            [source] = self.encode([text], [ask])
             return len(source) <= longest and self.takes(source)
 
         sentences = split_sentences(line.text)
         texts = [text for sentence in sentences for text in split_to_fit(sentence, fits)]
         parts, starts, end = [], [], 0
-        for text, source in zip(texts, self.encode(texts, [language] * len(texts)), strict=True):
+        for text, source in zip(texts, self.encode(texts, [ask] * len(texts)), strict=True):
             starts.append(line.text.index(text, end))
             end = starts[-1] + len(text)
             parts.append(Part(line[starts[-1] : end], source))
@@ -119,6 +171,8 @@ class Reader:
     def _terms(self, text: str, language: str) -> list[Term]:
         if language not in self._glossaries:
             entries = self.options.glossary
+            if not language and len({base_language(its) for *_, its in entries if its}) > 1:
+                raise S2SError("the glossary has several languages; name one with --target-lang")
             self._glossaries[language] = Glossary(
                 (source, target)
                 for source, target, its in entries
