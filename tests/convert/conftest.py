@@ -14,6 +14,7 @@ import transformers
 
 import s2s as api
 from s2s.ops import Packed
+from s2s.store.cache import cache_folder
 
 WORDS = "the a dog dogs cat man woman plays runs sees in on snow park red small two and with Hund"
 POSITIONS = 48
@@ -126,6 +127,9 @@ BUILDERS = {f.__name__: f for f in (t5, t5_gated, t5_untied, bart, marian, maria
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
+    (kernels := cache_folder() / "kernels").mkdir(parents=True, exist_ok=True)
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache" / "kernels").symlink_to(kernels)  # They take a while to compile.
     monkeypatch.setenv("S2S_CACHE", str(tmp_path / "cache"))
     warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")
 

@@ -1,5 +1,6 @@
 """Compiling kernels with Numba: on first use, with no C compiler, and kept under $S2S_CACHE."""
 
+import fcntl
 import functools
 import hashlib
 import logging
@@ -97,7 +98,10 @@ def _compile(function: Callable[..., None], arguments: list[Any]) -> Callable[..
     is_thread_safe()
     users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_kernel_folder())
     try:
-        return numba.njit(signature, cache=True, parallel=True, **_OPTIONS)(function)
+        # Two processes that add versions at once can leave Numba's index naming the wrong one.
+        with (_kernel_folder() / f"{function.__module__}.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return numba.njit(signature, cache=True, parallel=True, **_OPTIONS)(function)
     finally:
         numba.config.CACHE_DIR = users_folder
         _compile_seconds += time.perf_counter() - started
@@ -135,7 +139,8 @@ class _AfterFork(nullcontext[None]):
 def _kernel_folder() -> Path:
     """Named after all the sources, as Numba alone misses a change in a routine of another file."""
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    folder = cache_folder() / "kernels" / hashlib.sha256(sources).hexdigest()[:16]
+    folder = (cache_folder() / "kernels").resolve() / hashlib.sha256(sources).hexdigest()[:16]
     if not folder.exists():
         log.info("compiling kernels for this processor, once; they are kept in %s", folder.parent)
+        folder.mkdir(parents=True, exist_ok=True)
     return folder
