@@ -74,11 +74,18 @@ class PackedOutput:
     """An output layer, for finding the best tokens outside `banned`.
 
     In int8, a stripe or more of banned tokens are not multiplied. Their mean stands in for them in
-    the softmax's sum.
+    the softmax's sum. Also, pretrained models have a few huge features, which would set the scale
+    of rounding though they weigh all tokens nearly alike. So the weights lose their mean, which a
+    softmax ignores, and each feature is scaled by the spread of its weights.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, precision: str, banned: Tensor) -> None:
         weight, self._precision = weight.detach(), precision
+        self._spreads = np.ones(weight.shape[1], np.float32)
+        if precision == "int8":
+            weight = weight - weight.mean(0)
+            spreads = weight[:: len(weight) // 1024 + 1].square().mean(0).sqrt() + 1e-12
+            weight, self._spreads = weight.div_(spreads), spreads.numpy()
         self._weight = as_array(weight)
         self._bias = ABSENT if bias is None else as_array(bias[None])
         tokens = torch.arange(len(weight)).index_fill(0, banned, -1)
@@ -95,7 +102,7 @@ class PackedOutput:
         )
 
     def top(self, x: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        inputs = _checked(x, self._weight)
+        inputs = _checked(x, self._weight) * self._spreads
         values, ids = np.empty((len(inputs), k), np.float32), np.empty((len(inputs), k), np.int64)
         best.find(
             inputs, *self._columns, self._weight, self._bias, values, ids,

@@ -21,8 +21,8 @@ class CpuOperations(Operations):
         super().__init__(torch.float32)
         self.cache_dtype = torch.bfloat16 if precision in ("bf16", "int8") else torch.float32
         self._precision, self._products = precision, PRODUCTS[precision]
-        # An iteration such as Muon's would feed on the rounding error of int8.
-        self._fine_products = PRODUCTS["int16" if precision == "int8" else precision]
+        # int8 is too coarse for an iteration such as Muon's, and for logits to sample from.
+        self._fine = "int16" if precision == "int8" else precision
         self._operands: dict[Tensor, Any] = {}
         self._packed: dict[Any, PackedLinear | PackedOutput] = {}
         self._packing = threading.Lock()
@@ -39,7 +39,7 @@ class CpuOperations(Operations):
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
         flip_a, flip_b = a.stride(1) != 1, b.stride(1) != 1
         first, second = a.T if flip_a else a, b.T if flip_b else b
-        products = self._fine_products
+        products = PRODUCTS[self._fine]
         left = products.operand(first)
         right = left if first.is_set_to(second) else products.operand(second)
         return products.multiply(left, right, torch.empty(len(a), b.shape[1]), flip_a, flip_b)
@@ -61,7 +61,13 @@ class CpuOperations(Operations):
     ) -> Tensor:
         if not (torch.is_grad_enabled() or dropout or gated):
             packed: Any = self._packed.get((linear, norm)) or self._pack(
-                (linear, norm), PackedLinear, linear.weight, linear.bias, norm, mostly_zero
+                (linear, norm),
+                PackedLinear,
+                linear.weight,
+                linear.bias,
+                self._precision,
+                norm,
+                mostly_zero,
             )
             return packed.project(x, activation, residual)
         # The backward pass knows only ReLU, and needs that function's own output.
@@ -115,18 +121,18 @@ class CpuOperations(Operations):
         )  # fmt: skip
 
     def output_logits(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return self._pack(weight, PackedLinear, weight, bias).project(x)
+        return self._pack(weight, PackedLinear, weight, bias, self._fine).project(x)
 
     def output_top(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, k: int, banned: Tensor
     ) -> tuple[Tensor, Tensor]:
         key = weight, banned.numpy().tobytes()
-        return self._pack(key, PackedOutput, weight, bias, banned).top(x, k)
+        return self._pack(key, PackedOutput, weight, bias, self._precision, banned).top(x, k)
 
-    def _pack(self, key: Any, kind: type, weight: Tensor, bias: Tensor | None, *more: Any) -> Any:
+    def _pack(self, key: Any, kind: type, *arguments: Any) -> Any:
         with self._packing:
             if key not in self._packed:
-                self._packed[key] = kind(weight, bias, self._precision, *more)
+                self._packed[key] = kind(*arguments)
             return self._packed[key]
 
     def _operand(self, weight: Tensor) -> Any:
