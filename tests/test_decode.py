@@ -93,7 +93,7 @@ def test_any_batch_size_gives_the_same_text_in_order(trained, digits, monkeypatc
     sources = [*read_table(digits, "test")["source"].to_pylist(), "", "x y z?"]
     together = model.decode(sources)
     assert [model.decode(source) for source in sources] == together
-    monkeypatch.setattr(CpuOperations, "batch_rows", lambda _: 17)
+    monkeypatch.setattr(CpuOperations, "batch_rows", lambda *_: 17)
     monkeypatch.setattr(load_module, "BLOCK_ROWS", 9)
     assert model.decode(sources) == together
 

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from s2s import ops
+from s2s.ops.pages import huge_bytes
 
 
 class KeyValueCache:
@@ -36,8 +37,8 @@ class KeyValueCache:
 
     def write(self, layer: int, memory: Tensor) -> None:
         """Store the keys and values of the added rows' tokens, end to end: [tokens, 2 * width]."""
-        kept = self.memory[layer]
-        kept.index_copy_(0, torch.from_numpy(self._added).to(self._device), memory.to(kept.dtype))
+        slots = torch.from_numpy(self._added).to(self._device)
+        ops.active().write_cached(self.memory[layer], slots, memory)
 
     def extend(self) -> None:
         """Give every row one more token, whose keys and values come to `attend` as `newest`."""
@@ -102,8 +103,5 @@ class KeyValueCache:
 def _empty_like(matrix: Tensor, rows: int) -> Tensor:
     if not matrix.is_cpu:
         return matrix.new_empty(rows, matrix.shape[1])
-    # NumPy asks Linux for huge pages, and scattered reads are faster within them.
-    size = rows * matrix.shape[1] * matrix.itemsize
-    space = np.empty(size + 64, np.uint8)
-    aligned = space[-space.ctypes.data % 64 :][:size]
-    return torch.from_numpy(aligned).view(matrix.dtype).view(rows, -1)
+    space = torch.from_numpy(huge_bytes(rows * matrix.shape[1] * matrix.itemsize))
+    return space.view(matrix.dtype).view(rows, -1)

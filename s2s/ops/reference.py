@@ -35,8 +35,8 @@ class Operations:
         """Time that this process has spent on one-off work such as compiling."""
         return 0.0
 
-    def batch_rows(self) -> int:
-        """How many hypotheses should be extended at once, on all the calling thread's cores."""
+    def batch_rows(self, parameters: int) -> int:
+        """How many hypotheses a model of this size should extend at once, on all the cores."""
         return 1024
 
     def suits_threads(self) -> bool:
@@ -49,6 +49,10 @@ class Operations:
 
     def dropout(self, x: Tensor, rate: float) -> Tensor:
         return F.dropout(x, rate)
+
+    def normalize(self, x: Tensor, norm: nn.Module) -> Tensor:
+        """For an `nn.LayerNorm` or an `nn.RMSNorm`."""
+        return norm(x)
 
     def project(
         self,
@@ -65,7 +69,7 @@ class Operations:
         """`residual + dropout(activation(linear(norm(x))))` for x: [tokens, inputs].
 
         If `gated`, the first half of the outputs is activated, and multiplies the second half.
-        `mostly_zero` is a hint that x may be. `norm` is an `nn.LayerNorm` or an `nn.RMSNorm`.
+        `mostly_zero` is a hint that x may be.
         """
         y = self._linear(norm(x) if norm else x, linear.weight, linear.bias)
         return self._finish(y, activation, gated, dropout, residual)
@@ -108,11 +112,15 @@ class Operations:
         A query is at the last of those places, where its row of `newest` is first written.
         """
         if newest is not None:
-            memory[slots.gather(1, lengths[:, None] - 1)[:, 0]] = newest.to(memory.dtype)
+            self.write_cached(memory, slots.gather(1, lengths[:, None] - 1)[:, 0], newest)
         visible = torch.arange(slots.shape[1], device=slots.device) < lengths[:, None]
         rows = torch.where(visible, slots, slots[:, :1])
         mask = _mask(visible[:, None], lengths[:, None] - 1, bias)
         return self._attention(queries[:, None], memory[rows], mask, heads)[:, 0]
+
+    def write_cached(self, memory: Tensor, slots: Tensor, rows: Tensor) -> None:
+        """`memory[slots] = rows`."""
+        memory[slots] = rows.to(memory.dtype)
 
     def output_loss(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float

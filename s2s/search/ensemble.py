@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -69,14 +70,21 @@ class Ensemble:
     """One network or more, with the same vocabulary. One alone costs nothing extra."""
 
     members: Sequence[Seq2Seq]
+    _longest: dict[int, int | None] = field(default_factory=dict)
 
     def start(self) -> State:
         states = [member.start() for member in self.members]
         return EnsembleState(states) if len(states) > 1 else states[0]
 
     def longest_output(self, source_length: int) -> int | None:
-        limits = (member.longest_output(source_length) for member in self.members)
-        return min((limit for limit in limits if limit is not None), default=None)
+        if source_length not in self._longest:
+            limits = (member.longest_output(source_length) for member in self.members)
+            self._longest[source_length] = min((n for n in limits if n is not None), default=None)
+        return self._longest[source_length]
+
+    @cached_property
+    def parameters(self) -> int:
+        return sum(weight.numel() for member in self.members for weight in member.parameters())
 
     @property
     def device(self) -> torch.device:

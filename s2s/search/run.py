@@ -47,7 +47,10 @@ def _run(
     """Size the batch and share it out. The last requests go longest first, to end together."""
     waiting, beam = list(enumerate(requests)), options.beam
     workers = worker_count(len(waiting) * beam)
-    rows = min(ops.active().batch_rows() // workers, math.ceil(len(waiting) / workers) * beam)
+    rows = min(
+        ops.active().batch_rows(model.parameters) // workers,
+        math.ceil(len(waiting) / workers) * beam,
+    )
     last = slice(-2 * workers * max(rows // beam, 1), None)
     waiting[last] = sorted(waiting[last], key=lambda numbered: -len(numbered[1].source))
     queue, searcher = RequestQueue(waiting), BeamSearch(options, vocabulary, rows, constrained)

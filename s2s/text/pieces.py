@@ -16,7 +16,7 @@ _UNESCAPED = {pair: character for character, pair in _ESCAPED.items()}
 _ESCAPED_PAIR = re.compile("|".join(_UNESCAPED))
 
 # Starting threads costs more than they save on fewer texts than this.
-_THREADED_TEXTS = 1024
+_THREADED_TEXTS = 256
 
 
 def threads_for(texts: Sequence[str]) -> int:

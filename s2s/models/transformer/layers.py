@@ -33,20 +33,21 @@ class Sublayer(nn.Module):
         self.norm = _norm(config)
         self.input = nn.Linear(config.width, inputs, config.bias)
         self.output = nn.Linear(outputs, config.width, config.bias)
+        self._parts = self.norm, self.input, self.output  # A module finds its children slowly.
 
     def forward(
         self, x: Tensor, attend: Callable[[Tensor], Tensor] | None, dropout: float
     ) -> Tensor:
         config, project = self.config, ops.active().project
-        norm = self.norm if config.norm_place == "before" else None
+        norm, input, output = self._parts
+        first = norm if config.norm_place == "before" else None
         if attend:
-            inner = attend(project(x, self.input, norm=norm))
+            inner = attend(project(x, input, norm=first))
         else:
-            activation, gated = config.activation, config.gated
-            inner = project(x, self.input, norm=norm, activation=activation, gated=gated)
+            inner = project(x, input, norm=first, activation=config.activation, gated=config.gated)
         mostly_zero = not attend and config.activation == "relu"
-        x = project(inner, self.output, dropout=dropout, residual=x, mostly_zero=mostly_zero)
-        return x if norm else self.norm(x)
+        x = project(inner, output, dropout=dropout, residual=x, mostly_zero=mostly_zero)
+        return x if first else ops.active().normalize(x, norm)
 
 
 class Layer(nn.Module):
@@ -69,6 +70,10 @@ class Stack(nn.Module):
         count = config.decoder_layers if causal else config.encoder_layers
         reads_source = causal and config.encoder_layers > 0
         self.layers: Any = nn.ModuleList(Layer(config, reads_source) for _ in range(count))
+        self._sublayers: list[Any] = [
+            (layer.self_attention, getattr(layer, "cross_attention", None), layer.feed_forward)
+            for layer in self.layers
+        ]
         self.norm = _norm(config) if config.norm_place == "before" else None
         self.embedding_norm = _norm(config) if config.embedding_norm else None
         if config.positions == "learned":
@@ -95,12 +100,12 @@ class Stack(nn.Module):
         source: Attention | None = None,
     ) -> Tensor:
         x = ops.active().dropout(self._place(embedded, positions), dropout)
-        for number, layer in enumerate(self.layers):
-            x = layer.self_attention(x, partial(own, number), dropout)
+        for number, (attend_own, attend_source, feed_forward) in enumerate(self._sublayers):
+            x = attend_own.forward(x, partial(own, number), dropout)
             if source:
-                x = layer.cross_attention(x, partial(source, number), dropout)
-            x = layer.feed_forward(x, None, dropout)
-        return self.norm(x) if self.norm else x
+                x = attend_source.forward(x, partial(source, number), dropout)
+            x = feed_forward.forward(x, None, dropout)
+        return ops.active().normalize(x, self.norm) if self.norm else x
 
     def _place(self, x: Tensor, positions: Tensor) -> Tensor:
         config = self.config
@@ -111,4 +116,4 @@ class Stack(nn.Module):
             x = self.positions(positions).add(x, alpha=scale)
         else:
             x = x * scale
-        return self.embedding_norm(x) if self.embedding_norm else x
+        return ops.active().normalize(x, self.embedding_norm) if self.embedding_norm else x

@@ -26,6 +26,18 @@ PAIR = 2 * LANES
 
 
 @kernel
+def write(memory: Array, slots: Array, rows: Array) -> None:
+    for row in prange(len(rows)):
+        _write_row(memory, slots[row], rows, int64(row))
+
+
+@inlined
+def _write_row(memory: Array, slot: int, rows: Array, row: int) -> None:
+    for j in range(0, rows.shape[1], LANES):
+        store(memory, slot, j, load(rows, row, j))
+
+
+@kernel
 def attend(
     queries: Array, memory: Array, slots: Array, lengths: Array, bias: Array, newest: Array,
     out: Array, scratch: Array,
@@ -50,8 +62,8 @@ def _attend_rows(
     for row in range(rows[0], rows[1]):
         length = lengths[row]
         weights = scratch[thread, :, : (length + LANES - 1) // LANES * LANES]
-        for j in range(0, 2 * width if len(newest) else 0, LANES):
-            store(memory, slots[row, length - 1], j, load(newest, row, j))
+        if len(newest):
+            _write_row(memory, slots[row, length - 1], newest, row)
         if size % PAIR:
             _attend_plainly(queries, memory, slots, length, bias, out, weights, row)
             continue

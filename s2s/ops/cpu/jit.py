@@ -7,7 +7,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -50,32 +50,34 @@ inlined = numba.njit(forceinline=True, **_ROUTINE_OPTIONS)
 """Decorates a routine for inner loops, whose vectors must stay in registers."""
 
 
-def kernel(function: Callable[..., None]) -> Callable[..., None]:
+class Kernel:
     """A function that Python calls, whose `prange` loop runs on every thread.
 
     Tensors arrive as arrays over the same memory. A matrix may be any slice whose rows are
-    contiguous. It is compiled for each choice of its arrays' types; scalars keep their first ones.
+    contiguous. It is compiled for each choice of its arguments' types.
     """
-    versions: list[Callable[..., None]] = []
 
-    @functools.wraps(function)
-    def call(*arguments: Any) -> None:
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._function = function
+        self._versions: dict[Hashable, Callable[..., None]] = {}
+
+    def __call__(self, *arguments: Any) -> None:
         arrays = [as_array(a) if isinstance(a, Tensor) else a for a in arguments]
-        for version in versions:
-            if getattr(_caller, "threads", None) != (threads := torch.get_num_threads()):
-                numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-                _caller.threads = threads
-            try:
-                with _turn:
-                    return version(*arrays)
-            except TypeError:  # It is for other types, and has done nothing.
-                continue
-        with _compiling:
-            versions.insert(0, _compile(function, arrays))
-        _caller.threads = None
-        return call(*arrays)
+        self.run(_kind_of(arrays), *arrays)
 
-    return call
+    def run(self, kind: Hashable, *arrays: Any) -> None:
+        """Faster, and with no tensors. The caller vouches that one `kind` has one set of types."""
+        if (version := self._versions.get(kind)) is None:
+            with _compiling:
+                version = self._versions[kind] = _compile(self._function, arrays)
+        if getattr(_caller, "threads", None) != (threads := torch.get_num_threads()):
+            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+            _caller.threads = threads
+        with _turn:
+            version(*arrays)
+
+
+kernel = Kernel
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
@@ -85,6 +87,13 @@ def as_array(tensor: Tensor) -> np.ndarray:
     )
 
 
+def _kind_of(argument: Any) -> Hashable:
+    """As much as `_type_of` tells apart, and sooner."""
+    if isinstance(argument, np.ndarray):
+        return argument.dtype, argument.ndim, argument.ndim == 2 or argument.flags.c_contiguous
+    return tuple(map(_kind_of, argument)) if isinstance(argument, tuple | list) else type(argument)
+
+
 def _type_of(argument: Any) -> Any:
     if isinstance(argument, tuple):
         return numba.types.Tuple([_type_of(part) for part in argument])
@@ -92,7 +101,7 @@ def _type_of(argument: Any) -> Any:
     return found.copy(layout="A") if np.ndim(argument) == 2 else found
 
 
-def _compile(function: Callable[..., None], arguments: list[Any]) -> Callable[..., None]:
+def _compile(function: Callable[..., None], arguments: Sequence[Any]) -> Callable[..., None]:
     global _compile_seconds
     started, signature = time.perf_counter(), tuple(map(_type_of, arguments))
     is_thread_safe()
@@ -101,7 +110,8 @@ def _compile(function: Callable[..., None], arguments: list[Any]) -> Callable[..
         # Two processes that add versions at once can leave Numba's index naming the wrong one.
         with (_kernel_folder() / f"{function.__module__}.lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            return numba.njit(signature, cache=True, parallel=True, **_OPTIONS)(function)
+            compiled = numba.njit(signature, cache=True, parallel=True, **_OPTIONS)(function)
+            return compiled.get_overload(signature)
     finally:
         numba.config.CACHE_DIR = users_folder
         _compile_seconds += time.perf_counter() - started

@@ -1,18 +1,20 @@
 """The operations on a CPU: fused kernels outside autograd, and one node of its graph within."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from s2s.ops.cpu import backward, cached
-from s2s.ops.cpu.inference import PackedLinear, PackedOutput
+from s2s.ops.cpu import backward, cached, projection
+from s2s.ops.cpu.inference import PackedLinear, PackedOutput, array_of, new_matrix, norm_arguments
 from s2s.ops.cpu.jit import ABSENT, compile_seconds, is_thread_safe
 from s2s.ops.cpu.products import PRODUCTS
 from s2s.ops.cpu.projection import CHUNK
 from s2s.ops.cpu.vectors import LANES
+from s2s.ops.pages import Arena
 from s2s.ops.reference import Activation, Operations
 
 
@@ -24,14 +26,16 @@ class CpuOperations(Operations):
         # int8 is too coarse for an iteration such as Muon's, and for logits to sample from.
         self._fine = "int16" if precision == "int8" else precision
         self._operands: dict[Tensor, Any] = {}
-        self._packed: dict[Any, PackedLinear | PackedOutput] = {}
-        self._packing = threading.Lock()
+        self._packed: dict[Any, Any] = {}
+        self._packing, self._arena = threading.Lock(), Arena()
 
     def setup_seconds(self) -> float:
         return compile_seconds()
 
-    def batch_rows(self) -> int:
-        return min(2 * CHUNK * torch.get_num_threads(), 2048)
+    def batch_rows(self, parameters: int) -> int:
+        """A small model needs many rows to repay each call, and a large one's rows take memory."""
+        each = min(max(12 * 10**9 // parameters, CHUNK // 2), 3 * CHUNK)
+        return each * min(torch.get_num_threads(), 8)
 
     def suits_threads(self) -> bool:
         return is_thread_safe()
@@ -47,6 +51,13 @@ class CpuOperations(Operations):
     def dropout(self, x: Tensor, rate: float) -> Tensor:
         return backward.Dropout.apply(x, rate) if rate else x
 
+    def normalize(self, x: Tensor, norm: nn.Module) -> Tensor:
+        if torch.is_grad_enabled():
+            return norm(x)
+        out, arguments = new_matrix(*x.shape), self._pack(norm, norm_arguments, norm)
+        projection.normalize.run(x.dtype, array_of(x), *arguments, array_of(out))
+        return out
+
     def project(
         self,
         x: Tensor,
@@ -60,15 +71,9 @@ class CpuOperations(Operations):
         mostly_zero: bool = False,
     ) -> Tensor:
         if not (torch.is_grad_enabled() or dropout or gated):
-            packed: Any = self._packed.get((linear, norm)) or self._pack(
-                (linear, norm),
-                PackedLinear,
-                linear.weight,
-                linear.bias,
-                self._precision,
-                norm,
-                mostly_zero,
-            )
+            if (packed := self._packed.get((linear, norm))) is None:
+                parts = linear.weight, linear.bias, self._precision, self._arena, norm, mostly_zero
+                packed = self._pack((linear, norm), PackedLinear, *parts)
             return packed.project(x, activation, residual)
         # The backward pass knows only ReLU, and needs that function's own output.
         if gated or (activation and (activation != "relu" or residual is not None)):
@@ -104,11 +109,14 @@ class CpuOperations(Operations):
         bias: Tensor | None = None,
         newest: Tensor | None = None,
     ) -> Tensor:
-        out = torch.empty(queries.shape)
+        out, given = new_matrix(*queries.shape), (queries, memory, slots, lengths, bias, newest)
+        arrays = [ABSENT if tensor is None else array_of(tensor) for tensor in (*given, out)]
         scratch = np.empty((torch.get_num_threads(), heads, slots.shape[1] + LANES), np.float32)
-        optional = ABSENT if bias is None else bias, ABSENT if newest is None else newest
-        cached.attend(queries, memory, slots, lengths, *optional, out, scratch)
+        cached.attend.run((memory.dtype, slots.dtype, lengths.dtype), *arrays, scratch)
         return out
+
+    def write_cached(self, memory: Tensor, slots: Tensor, rows: Tensor) -> None:
+        cached.write(memory, slots, rows)
 
     def output_loss(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float
@@ -121,15 +129,17 @@ class CpuOperations(Operations):
         )  # fmt: skip
 
     def output_logits(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return self._pack(weight, PackedLinear, weight, bias, self._fine).project(x)
+        return self._pack(weight, PackedLinear, weight, bias, self._fine, self._arena).project(x)
 
     def output_top(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, k: int, banned: Tensor
     ) -> tuple[Tensor, Tensor]:
         key = weight, banned.numpy().tobytes()
-        return self._pack(key, PackedOutput, weight, bias, self._precision, banned).top(x, k)
+        return self._pack(
+            key, PackedOutput, weight, bias, self._precision, self._arena, banned
+        ).top(x, k)
 
-    def _pack(self, key: Any, kind: type, *arguments: Any) -> Any:
+    def _pack(self, key: Any, kind: Callable[..., Any], *arguments: Any) -> Any:
         with self._packing:
             if key not in self._packed:
                 self._packed[key] = kind(*arguments)

@@ -121,6 +121,12 @@ def _tile(
             finish_row(out, row, columns, bias[:0], activation, 0.0, 0, residual)
 
 
+@kernel
+def normalize(x: Array, norm: Array, epsilon: float, out: Array) -> None:
+    for row in prange(len(x)):
+        _normalize(x, int64(row), norm, epsilon, out, int64(row))
+
+
 @routine
 def _normalize(x: Array, row: int, norm: Array, epsilon: float, out: Array, out_row: int) -> None:
     width, mean, sums = x.shape[1], floats(0), floats(0)

@@ -37,9 +37,7 @@ STRIPE = 256  # Columns that are computed together: a block of them is half of a
 MIN_ROWS = 96  # Enough for a thread to repay its reading of every column.
 
 # Tuples whose length is the number of rows in a tile.
-_FULL, _PAIR = (0,) * TILE, (0, 0)
-# Up to this many rows are faster in pairs, whose two sums each wait on their last instruction.
-_FEW = 4 if TILE == 6 else 2
+_FULL, _FEW = (0,) * TILE, (0,) * 4
 # Words whose products with bytes are summed from one start.
 _RUN = LANES if SHORT_SUMS else BLOCK // 4
 
@@ -109,11 +107,10 @@ def multiply_tile(
     is one whole row; either may have no rows. `right` is `Panels`, and `step` is as in `gain`.
     """
     operands = left, left_scales, step, right, first, block, bias, floor
-    if len(out) > _FEW:
+    if len(out) > len(_FEW):
         _multiply_rows(_FULL, operands, row, out, added)
-        return
-    for i in range(0, len(out), 2):
-        _multiply_rows(_PAIR, operands, row + i, out[i : i + 2], added[i : i + 2])
+    else:
+        _multiply_rows(_FEW, operands, row, out, added)
 
 
 @inlined
@@ -152,14 +149,23 @@ def _sums(
         for first in range(start, stop, _RUN):
             short = repeat(load_words(starts, panel, first), shape)
             for k in range(first, first + _RUN):
+                _read_ahead(shape, panels, panel, k)
                 short = gain(short, left, row, last, step, k, load_words(panels, panel, k * LANES))
             sums = widen(sums, short)
         return sums
     if per_word(panels) == 4:
         sums = repeat(load_words(starts, panel, start // _RUN * LANES), shape)
     for k in range(start, stop):
+        _read_ahead(shape, panels, panel, k)
         sums = gain(sums, left, row, last, step, k, load_words(panels, panel, k * LANES))
     return sums
+
+
+@inlined
+def _read_ahead(shape: Array, panels: Array, panel: int, k: int) -> None:
+    """With few rows, the time goes on waiting for the weights."""
+    if len(shape) < TILE:
+        prefetch(panels, panel, (k + 32) * LANES * per_word(panels))
 
 
 @kernel
