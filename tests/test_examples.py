@@ -41,7 +41,8 @@ def test_the_python_example(corpus):
 
 
 def test_the_code_in_the_python_manual(corpus):
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    manual = (ROOT / "docs/python.md").read_text()
+    code = "".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
     names = {}
     exec(code, names)
     assert 0 <= names["report"]["bleu"] <= 100

@@ -87,7 +87,7 @@ def as_array(tensor: Tensor) -> np.ndarray:
     )
 
 
-def _kind_of(argument: Any) -> Hashable:
+def _kind_of(argument: Any) -> Any:
     """As much as `_type_of` tells apart, and sooner."""
     if isinstance(argument, np.ndarray):
         return argument.dtype, argument.ndim, argument.ndim == 2 or argument.flags.c_contiguous
