@@ -1,6 +1,6 @@
 """Decoding on a CPU: s2s and CTranslate2 in turn, both in int8, on the same weights and cores.
 
-    python benchmarks/decode_speed.py MODEL test.en test.de [--prefix TEXT] [--fp32] [--latency 50]
+    python benchmarks/decode_speed.py MODEL test.en test.de [--prefix TEXT] [--latency 50]
 
 The peer's fastest settings are found first, by trying them on a sample of the same text. s2s gets
 no setting but the precision and the beam.
@@ -54,8 +54,8 @@ class Benchmark:
     def fastest_peer(self, beam, singly):
         layouts = [(1, CORES, 4096), (1, 1, 4096)]
         if not singly:
-            sizes = [1024, 2048, 4096] if beam == 1 else [384, 768, 1536]
-            layouts = [(CORES, 1, size) for size in sizes] + [(1, CORES, sizes[1])]
+            sizes = [512, 1024, 2048, 4096] if beam == 1 else [192, 384, 768, 1536]
+            layouts = [(CORES, 1, size) for size in sizes] + [(1, CORES, sizes[2])]
         choices = [
             {"beam": beam, "workers": workers, "threads": threads, "batch_tokens": size}
             for workers, threads, size in layouts
@@ -88,7 +88,7 @@ class Benchmark:
             text += f" ({', '.join(f'{value:,.0f}' for value in each)})"
             if not singly:
                 text += f", BLEU {rounds[0][side]['bleu']:.2f}"
-            if self.options.fp32 and not singly:
+            if side in self.options.fp32 and not singly:
                 [exact] = self.run(side, [settings], precision="fp32", **how)
                 text += f"; in fp32 {exact[RATE]:,.0f}, BLEU {exact['bleu']:.2f}"
             print(text, flush=True)
@@ -107,7 +107,9 @@ def main():
     parser.add_argument("--trial-lines", type=int, default=1000, help="to tune the peer on")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--passes", type=int, default=1, help="in each round; the median counts")
-    parser.add_argument("--fp32", action="store_true", help="run each side once in fp32 too")
+    parser.add_argument(
+        "--fp32", nargs="+", choices=["s2s", "peer"], default=[], help="also run once in fp32"
+    )
     parser.add_argument("--latency", type=int, metavar="N", help="time N lines one by one instead")
     options = parser.parse_args()
     benchmark = Benchmark(options)
