@@ -20,7 +20,7 @@ from s2s.search.phrases import Allocator, by_turns
 from s2s.search.requests import Hypothesis, Request, RequestQueue
 
 # A batch has space for this many source tokens for each of its rows, or for each of MIN_ROWS.
-SOURCE_TOKENS, MIN_ROWS = 32, 128
+SOURCE_TOKENS, MIN_ROWS = 48, 128
 # The space fills in this many goes, so that the encoder's activations stay small.
 ADMISSIONS = 6
 

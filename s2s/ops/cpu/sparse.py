@@ -11,8 +11,8 @@ from numba import uint64
 from torch import Tensor
 
 from s2s.ops.cpu.jit import Array, as_array, routine
-from s2s.ops.cpu.memory import load, load_whole, store
-from s2s.ops.cpu.vectors import LANES, floats, if_greater, lanes_unequal, total, trailing_zeros
+from s2s.ops.cpu.memory import load, load_whole, prefetch, store
+from s2s.ops.cpu.vectors import LANES, floats, lanes_unequal, population, trailing_zeros
 
 COLUMNS = 4 * LANES
 """Computed together."""
@@ -34,15 +34,14 @@ def by_input(weight: Tensor, precision: str) -> tuple[np.ndarray, np.ndarray]:
 @routine
 def find_nonzero(x: Array, row: int, places: Array, most: int) -> int:
     """List and count a row's columns that are not zero, or soon give a count above `most`."""
-    counts, count = floats(0), 0
-    for j in range(0, x.shape[1], LANES):
-        counts += if_greater(load(x, row, j), 0.0, 1.0, 0.0)
-    if total(counts) > most:
-        return most + 1
+    count = 0
     for first in range(0, x.shape[1], COLUMNS):
         found = uint64(0)
         for j in range(0, COLUMNS, LANES):
             found |= lanes_unequal(load(x, row, first + j), 0.0) << uint64(j)
+        # A row that starts at over twice the limit's density is taken to go on so.
+        if count + population(found) > min(most, 2 * most * (first + 2 * COLUMNS) // x.shape[1]):
+            return most + 1
         while found:
             places[uint64(count)] = first + trailing_zeros(found)
             count, found = count + 1, found & (found - uint64(1))
@@ -59,6 +58,7 @@ def multiply_row(
         s0 = s1 = s2 = s3 = floats(0)
         for i in range(uint64(count)):
             k = uint64(places[i])
+            prefetch(weights, k, j + COLUMNS)
             value = floats(x[uint64(row), k])
             s0 += value * load_whole(weights, k, j)
             s1 += value * load_whole(weights, k, j + LANES)

@@ -38,6 +38,7 @@ MIN_ROWS = 96  # Enough for a thread to repay its reading of every column.
 
 # Tuples whose length is the number of rows in a tile.
 _FULL, _FEW = (0,) * TILE, (0,) * 4
+_AHEAD = 8  # Cache lines of a later panel that a tile asks for.
 # Words whose products with bytes are summed from one start.
 _RUN = LANES if SHORT_SUMS else BLOCK // 4
 
@@ -125,6 +126,10 @@ def _multiply_rows(shape: Array, operands: Array, row: int, out: Array, added: A
         for i in range(len(shape)):  # Or the stores below would hold up the next panel's.
             prefetch(out, i, column)
             prefetch(added, i, column)
+        # The tiles of a stripe take turns to fetch the next one, which is not in the cache yet.
+        turn = start + ((row // TILE * _AHEAD) & (words - 1))
+        for k in range(_AHEAD):
+            prefetch(panels, panel + STRIPE // LANES, (turn + k) * LANES * per_word(panels))
         sums = _sums(shape, left, row, last, step, panels, starts, panel, start, stop)
         scale = load_whole(right_scales, block, panel * LANES)
         shift = load(bias, 0, panel * LANES) if len(bias) else floats(0)

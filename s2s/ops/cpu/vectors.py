@@ -159,3 +159,8 @@ lanes_greater = lanewise(
 @intrinsic
 def trailing_zeros(typing: Any, bits: Any) -> Typed:
     return types.int64(types.uint64), lambda _, b, __, values: b.cttz(values[0], ir.IntType(1)(0))
+
+
+@intrinsic
+def population(typing: Any, bits: Any) -> Typed:
+    return types.int64(types.uint64), lambda _, b, __, values: b.ctpop(values[0])
