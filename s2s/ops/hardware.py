@@ -12,7 +12,7 @@ from s2s.ops.reference import Operations
 DEVICES = ("auto", "cpu", "cuda")
 PRECISIONS = ("auto", "fp32", "bf16", "int16", "int8")
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 @dataclass(frozen=True)
@@ -75,5 +75,6 @@ def _keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        mallopt(_M_ARENA_MAX, 1)  # The arenas of other threads hand memory back regardless.
         for size in (32 << 20, 1 << 30):  # Before 2.35, glibc refuses the second.
             mallopt(_M_MMAP_THRESHOLD, size)

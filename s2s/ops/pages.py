@@ -16,15 +16,14 @@ def huge_bytes(size: int) -> np.ndarray:
 
 
 class Arena:
-    """Keeps copies of arrays side by side, so that small ones share huge pages."""
+    """Hands out memory side by side, so that small arrays share huge pages."""
 
     def __init__(self) -> None:
         self._left = huge_bytes(0)
 
-    def keep(self, array: np.ndarray) -> np.ndarray:
-        size = array.nbytes + -array.nbytes % _LINE
+    def take(self, size: int) -> np.ndarray:
+        """As `huge_bytes`."""
         if size > len(self._left):
             self._left = huge_bytes(max(size, _BLOCK))
-        kept = self._left[: array.nbytes].view(array.dtype).reshape(array.shape)
-        kept[...], self._left = array, self._left[size:]
-        return kept
+        taken, self._left = self._left[:size], self._left[size + -size % _LINE :]
+        return taken

@@ -54,7 +54,7 @@ class PackedLinear:
         self._norm = (ABSENT, 0.0) if norm is None else norm_arguments(norm)
         self._panels = _packed(self._weight, precision, arena)
         depth = weight.shape[1] if mostly_zero and norm is None else 0
-        self._by_input = tuple(map(arena.keep, sparse.by_input(weight[:, :depth], precision)))
+        self._by_input = sparse.by_input(weight[:, :depth], precision)
         self._most_nonzero = int(depth * _SPARSE_SHARES[precision])
 
     def project(
@@ -140,7 +140,7 @@ def array_of(tensor: Tensor) -> np.ndarray:
 
 
 def _packed(weight: np.ndarray, precision: str, arena: Arena) -> tuple[np.ndarray, ...]:
-    return tuple(map(arena.keep, Panels.of(row_panels(weight, ROUNDINGS[precision][1]))))
+    return tuple(Panels.of(row_panels(weight, ROUNDINGS[precision][1], arena)))
 
 
 def _checked(x: Tensor, weight: np.ndarray) -> np.ndarray:

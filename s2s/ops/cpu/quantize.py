@@ -34,6 +34,7 @@ from s2s.ops.cpu.vectors import (
     maximum,
     total,
 )
+from s2s.ops.pages import Arena
 
 BLOCK = 512
 # Keeps the scale of zeros above zero.
@@ -86,9 +87,9 @@ def rows(matrix: np.ndarray, rounding: Rounding) -> Layout:
     return layout
 
 
-def row_panels(matrix: np.ndarray, rounding: Rounding) -> Layout:
+def row_panels(matrix: np.ndarray, rounding: Rounding, arena: Arena | None = None) -> Layout:
     """Word k of row i is word 16 * k + i % 16 of words[i // 16]."""
-    layout = empty_layout(matrix.shape, rounding, together=LANES)
+    layout = empty_layout(matrix.shape, rounding, LANES, arena)
     scratch = empty_layout((torch.get_num_threads(), matrix.shape[1]), rounding, together=1).words
     _round_row_panels(
         matrix,
@@ -111,13 +112,17 @@ def column_panels(matrix: np.ndarray, rounding: Rounding) -> Layout:
     return layout
 
 
-def empty_layout(shape: tuple[int, ...], rounding: Rounding, together: int) -> Layout:
+def empty_layout(
+    shape: tuple[int, ...], rounding: Rounding, together: int, arena: Arena | None = None
+) -> Layout:
     count, depth = shape
     words = math.ceil(depth * np.dtype(rounding.dtype).itemsize / (4 * LANES)) * LANES
+    lines = math.ceil(count / together)
+    size = 4 * lines * words * together
     # torch aligns to cache lines, and NumPy does not.
-    aligned = torch.empty(math.ceil(count / together), words * together, dtype=torch.int32)
+    space = arena.take(size) if arena else torch.empty(size, dtype=torch.uint8).numpy()
     scales = np.zeros((math.ceil(depth / BLOCK), count + -count % LANES), np.float32)
-    return Layout(aligned.numpy().view(rounding.dtype), scales)
+    return Layout(space.reshape(lines, 4 * words * together).view(rounding.dtype), scales)
 
 
 @inlined

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numba import uint64
 from torch import Tensor
 
@@ -22,12 +23,12 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int16": torch.int16, 
 def by_input(weight: Tensor, precision: str) -> tuple[np.ndarray, np.ndarray]:
     """A linear layer's weights as [inputs, outputs], and the [1, outputs] scales that they take."""
     dtype, (outputs, inputs) = _DTYPES[precision], weight.shape
-    scales = torch.ones(1, outputs)
+    scales, padded = torch.ones(1, outputs), math.ceil(outputs / COLUMNS) * COLUMNS
     if not dtype.is_floating_point and inputs:
-        scales[0] = weight.abs().amax(1) / torch.iinfo(dtype).max + 1e-30
+        scales[0] = torch.maximum(weight.amax(1), -weight.amin(1)) / torch.iinfo(dtype).max + 1e-30
         weight = (weight / scales.T).round_()
-    rounded = torch.zeros(inputs, math.ceil(outputs / COLUMNS) * COLUMNS, dtype=dtype)
-    rounded[:, :outputs] = weight.to(dtype).T
+    # A whole matrix is transposed in blocks, which is many times faster than into a slice.
+    rounded = F.pad(weight.to(dtype), (0, 0, 0, padded - outputs)).T.contiguous()
     return as_array(rounded), scales.numpy()
 
 
