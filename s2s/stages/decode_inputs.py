@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import islice
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from s2s.errors import S2SError
 from s2s.schema import CORPUS, ID
@@ -77,6 +76,8 @@ def dataset_batches(
     model: Model, dataset: Artifact, split: str, target_lang: str | None
 ) -> Iterator[pa.RecordBatch]:
     """`target_lang` picks the rows of that language, and stands in where a row names none."""
+    import pyarrow.compute as pc  # Here, so that a filter starts sooner.
+
     column = model.task.schema.language
     for batch in read_batches(dataset, split):
         batch = batch.select(

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import pydantic
-import yaml
 
 from s2s.errors import S2SError, unknown_name
 from s2s.store.artifact import PathLike
@@ -40,6 +39,8 @@ def read_settings(file: PathLike | None, words: Sequence[str] = ()) -> dict[str,
     """
     values = {}
     if file is not None:
+        import yaml
+
         try:
             document = yaml.safe_load("\n".join(read_lines(file))) or {}
         except (yaml.YAMLError, RecursionError) as error:
