@@ -126,9 +126,9 @@ def _multiply_rows(shape: Array, operands: Array, row: int, out: Array, added: A
         for i in range(len(shape)):  # Or the stores below would hold up the next panel's.
             prefetch(out, i, column)
             prefetch(added, i, column)
-        # The tiles of a stripe take turns to fetch the next one, which is not in the cache yet.
+        # The tiles of a stripe take turns to fetch the next one. Only bytes leave room for both.
         turn = start + ((row // TILE * _AHEAD) & (words - 1))
-        for k in range(_AHEAD):
+        for k in range(_AHEAD if per_word(panels) == 4 else 0):
             prefetch(panels, panel + STRIPE // LANES, (turn + k) * LANES * per_word(panels))
         sums = _sums(shape, left, row, last, step, panels, starts, panel, start, stop)
         scale = load_whole(right_scales, block, panel * LANES)
@@ -160,9 +160,12 @@ def _sums(
         return sums
     if per_word(panels) == 4:
         sums = repeat(load_words(starts, panel, start // _RUN * LANES), shape)
-    for k in range(start, stop):
+    # With 16 registers, unrolling would put a sum in memory. A 1 that LLVM cannot see stops it.
+    k = start
+    while k < stop:
         _read_ahead(shape, panels, panel, k)
         sums = gain(sums, left, row, last, step, k, load_words(panels, panel, k * LANES))
+        k += min(step, 1) if TILE < 12 else 1
     return sums
 
 
