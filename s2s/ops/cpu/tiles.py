@@ -165,7 +165,7 @@ def _sums(
     while k < stop:
         _read_ahead(shape, panels, panel, k)
         sums = gain(sums, left, row, last, step, k, load_words(panels, panel, k * LANES))
-        k += min(step, 1) if TILE < 12 else 1
+        k += min(len(panels), 1) if TILE < 12 else 1
     return sums
 
 
