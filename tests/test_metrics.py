@@ -74,7 +74,7 @@ def test_error_rates_take_the_nearest_reference_in_any_order():
     assert metric.statistics(["a b"] * 2, [choices, choices[::-1]]) == [(0, 1, 0, 3)] * 2
 
 
-@pytest.mark.parametrize("name", METRICS)
+@pytest.mark.parametrize("name", [name for name in METRICS if METRICS[name].reads == "text"])
 def test_statistics_are_integers_that_do_not_depend_on_other_rows(name):
     metric = METRICS[name].build(Settings(ALPHABETIC, references=3))
     references = list(zip(FIRST, SECOND, THIRD, strict=True))
@@ -84,7 +84,7 @@ def test_statistics_are_integers_that_do_not_depend_on_other_rows(name):
     assert all(type(number) is int for row in whole for number in row)
 
 
-@pytest.mark.parametrize("name", METRICS)
+@pytest.mark.parametrize("name", [name for name in METRICS if METRICS[name].reads == "text"])
 def test_direction(name):
     perfect, poor = corpus_score(name, FIRST, FIRST), corpus_score(name, HYPOTHESES, FIRST)
     assert perfect == pytest.approx(100 if higher_is_better(name) else 0)

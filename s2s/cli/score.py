@@ -8,7 +8,7 @@ import click
 
 from s2s.cli.layout import columns
 from s2s.cli.options import Command, Many, encoding_option, json_option
-from s2s.cli.pipe import artifact_path, emit, require_piped_input
+from s2s.cli.pipe import emit, require_piped_input
 
 if TYPE_CHECKING:
     from s2s.stages.score import Report, Score
@@ -72,9 +72,7 @@ def score(
 
     gates = [Gate.parse("min", text) for text in minima]
     gates += [Gate.parse("max", text) for text in maxima]
-    if not references:
-        hypotheses = tuple(map(artifact_path, hypotheses or ["-"]))
-    elif not hypotheses:
+    if not hypotheses:
         require_piped_input()
         hypotheses = ("-",)
     reports = score(hypotheses, references, gates=gates, **options)

@@ -6,7 +6,7 @@ would alone. Streaming, groups of rows and resampling all rest on that.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from s2s.metrics.scripts import Script
 
@@ -23,6 +23,8 @@ class Settings:
     tokenizer: str | None = None
     """BLEU's tokenizer, where it is not to be the script's own."""
     lowercase: bool = False
+    context: str | None = None
+    """What a language model saw before each line."""
 
 
 class Metric(Protocol):
@@ -30,7 +32,7 @@ class Metric(Protocol):
     """`key:value` fields joined by `|`. Scores compare only when their signatures are equal."""
 
     def statistics(
-        self, hypotheses: Sequence[str], references: Sequence[Sequence[str]]
+        self, hypotheses: Sequence[Any], references: Sequence[Sequence[str]]
     ) -> list[Statistics]:
         """One row for each hypothesis. `references[i]` are the references of `hypotheses[i]`."""
 

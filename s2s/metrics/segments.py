@@ -1,12 +1,14 @@
 """The text to score, from a file or an artifact, as rows that can be read again."""
 
+import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from s2s.errors import S2SError
+from s2s.metrics.likelihood import Likelihood
 from s2s.schema import OUTPUT, TaskSchema, schema_of
 from s2s.store.artifact import Artifact
 from s2s.store.inputs import InputFile, explain_line_counts
@@ -35,6 +37,7 @@ class Segment(NamedTuple):
     labels: tuple[str, ...] = ()
     """Its values in the task's group columns, each empty where unknown."""
     language: str = ""
+    likelihood: Likelihood | None = None
 
     @property
     def group(self) -> str:
@@ -52,17 +55,28 @@ class Segments:
     artifact: Artifact | None = None
     split: str | None = None
     file: InputFile | None = None
+    context: str | None = None
 
 
 def hypotheses_in(source: InputFile | Artifact, encoding: str) -> Segments:
     if isinstance(source, InputFile):
+        first = next(source.lines(encoding), "")
+        if first.startswith("{") and '"log_prob"' in first:
+
+            def read() -> Iterator[Segment]:
+                for row in map(json.loads, source.lines(encoding)):
+                    line = Likelihood(row["log_prob"], row["token_count"])
+                    yield Segment(row["text"], likelihood=line)
+
+            rows = sum(1 for _ in read())
+            return Segments(source.name, rows, read, context=json.loads(first)["context"])
         return _lines(source, encoding)
     artifact = Artifact.open(source, "hypotheses")
     if artifact.manifest.options.get("scored") == "references":
         raise S2SError(f"{artifact}: its outputs are the references; decode without --references")
     if (shard := artifact.manifest.options.get("shard")) and shard[1] > 1:
         log.warning("%s is only shard %d/%d; `s2s merge` joins them all", artifact, *shard)
-    return _column(artifact, None, OUTPUT)
+    return _column(artifact, None, "text" if artifact.manifest.task == "lm" else OUTPUT)
 
 
 def references_in(source: InputFile | Artifact, split: str | None, encoding: str) -> Segments:
@@ -137,18 +151,26 @@ def _column(artifact: Artifact, split: str | None, column: str) -> Segments:
     schema = schema_of(artifact.manifest.task)
 
     def read() -> Iterator[Segment]:
-        wanted = {column, schema.input, schema.language, *schema.groups}
+        wanted = {column, schema.input, schema.language, *schema.groups, *Likelihood._fields}
         for batch in read_batches(artifact, chosen):
             for row in batch.select(list(wanted.intersection(batch.schema.names))).to_pylist():
                 yield _segment(row, column, schema)
 
-    return Segments(str(artifact.path), sizes[chosen], read, artifact, chosen)
+    return Segments(
+        str(artifact.path),
+        sizes[chosen],
+        read,
+        artifact,
+        chosen,
+        context=artifact.manifest.details.get("context"),
+    )
 
 
-def _segment(row: dict[str, str | None], column: str, schema: TaskSchema) -> Segment:
+def _segment(row: dict[str, Any], column: str, schema: TaskSchema) -> Segment:
     return Segment(
         text=row[column] or "",
         input=row.get(schema.input),
         labels=tuple(row.get(name) or "" for name in schema.groups),
         language=row.get(schema.language or "") or "",
+        likelihood=Likelihood(row["log_prob"], row["token_count"]) if "log_prob" in row else None,
     )

@@ -6,6 +6,7 @@ from functools import partial
 
 from s2s.errors import S2SError, unknown_name
 from s2s.metrics.error_rates import CharacterErrorRate, SentenceErrorRate, WordErrorRate
+from s2s.metrics.likelihood import BitsPerByte, Perplexity, TokenPerplexity
 from s2s.metrics.metric import Metric, Settings, total
 from s2s.metrics.scripts import ScriptCensus
 from s2s.metrics.translation import Bleu, Chrf, Ter
@@ -15,6 +16,7 @@ from s2s.metrics.translation import Bleu, Chrf, Ter
 class MetricKind:
     build: Callable[[Settings], Metric]
     higher_is_better: bool
+    reads: str = "text"
 
 
 METRICS = {
@@ -25,6 +27,9 @@ METRICS = {
     "wer": MetricKind(WordErrorRate, higher_is_better=False),
     "cer": MetricKind(CharacterErrorRate, higher_is_better=False),
     "ser": MetricKind(SentenceErrorRate, higher_is_better=False),
+    "perplexity": MetricKind(Perplexity, higher_is_better=False, reads="likelihood"),
+    "token_perplexity": MetricKind(TokenPerplexity, higher_is_better=False, reads="likelihood"),
+    "bits_per_byte": MetricKind(BitsPerByte, higher_is_better=False, reads="likelihood"),
 }
 
 

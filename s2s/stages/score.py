@@ -16,6 +16,7 @@ from s2s.metrics.gates import Gate
 from s2s.metrics.metric import Metric, Settings, Statistics, joint_signature, total
 from s2s.metrics.scripts import Script, ScriptCensus
 from s2s.metrics.segments import (
+    Segment,
     Segments,
     aligned,
     check_counts,
@@ -86,7 +87,7 @@ def score(
         reports = []
         for (output, truths), script_of in zip(systems, scripts, strict=True):
             settings = {
-                group: Settings(script, len(truths), tokenize, lowercase)
+                group: Settings(script, len(truths), tokenize, lowercase, output.context)
                 for group, script in script_of.items()
             }
             scores = _evaluate(output, truths, names, settings)
@@ -115,6 +116,8 @@ def _open_systems(
         for output in outputs:
             if given:
                 truths = given
+            elif output.context:
+                truths = [output]
             elif output.artifact:
                 truths = [reference_column(output.artifact, split)]
             else:
@@ -148,19 +151,21 @@ def _survey(output: Segments, truths: list[Segments], language: str | None) -> d
 def _default_metrics(systems: list[_System], scripts: list[dict[str, Script]]) -> list[str]:
     artifacts = (side.artifact for output, truths in systems for side in (output, *truths))
     task = next((artifact.manifest.task for artifact in artifacts if artifact), "translate")
+    if systems[0][0].context:
+        return ["perplexity", "bits_per_byte"]
     by_character = any(script.by_character for groups in scripts for script in groups.values())
     return [*schema_of(task).metrics, *(["cer"] if by_character else [])]
 
 
 def _blocks(
     output: Segments, truths: list[Segments]
-) -> Iterator[tuple[str, list[str], list[list[str]]]]:
+) -> Iterator[tuple[str, list[Segment], list[list[str]]]]:
     """A group's name, with some of its hypotheses and their references."""
     rows = aligned(output, truths)
     while block := list(islice(rows, BLOCK_ROWS)):
         for group in {hypothesis.group for hypothesis, _ in block}:
             own = [row for row in block if row[0].group == group]
-            yield group, [hypothesis.text for hypothesis, _ in own], [texts for _, texts in own]
+            yield group, [hypothesis for hypothesis, _ in own], [texts for _, texts in own]
 
 
 def _evaluate(
@@ -174,7 +179,8 @@ def _evaluate(
     with progress("score", output.rows) as update:
         for group, hypotheses, references in _blocks(output, truths):
             for name in names:
-                statistics = metrics[name][group].statistics(hypotheses, references)
+                read = [getattr(row, METRICS[name].reads) for row in hypotheses]
+                statistics = metrics[name][group].statistics(read, references)
                 earlier = [totals[name][group]] if rows[group] else []
                 totals[name][group] = total(statistics + earlier)
             rows[group] += len(hypotheses)
