@@ -49,7 +49,7 @@ thead th { color: var(--muted); font-weight: 600; }
 
 
 def markup(*content: Content) -> Html:
-    """`content` joined: `Html` as it is, text and numbers escaped, lists flattened, None left out."""
+    """`content` joined: `Html` as it is, other text escaped, lists flattened, None left out."""
     return Html("".join(map(_render, content)))
 
 
