@@ -2,6 +2,7 @@
 
 from s2s.models.convs2s import ConvS2S
 from s2s.models.rnn import AttentionRnn
+from s2s.models.rnn.language import RecurrentLm
 from s2s.models.seq2seq import Seq2Seq
 from s2s.models.transformer import Transformer
 
@@ -9,6 +10,7 @@ FAMILIES: dict[str, type[Seq2Seq]] = {
     "transformer": Transformer,
     "rnn": AttentionRnn,
     "convs2s": ConvS2S,
+    "recurrent-lm": RecurrentLm,
 }
 PRESETS = {preset: family for family, network in FAMILIES.items() for preset in network.presets}
 """The family of each preset."""

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from s2s import ops
 from s2s.models.cache import KeyValueCache
-from s2s.models.seq2seq import Prediction, Seq2Seq
+from s2s.models.seq2seq import Prediction, Seq2Seq, new_embedding
 from s2s.ops import Packed
 from s2s.store.settings import Settings
 
@@ -98,9 +98,8 @@ class ConvS2S(Seq2Seq):
 
     def __init__(self, config: ConvS2SConfig, vocab_size: int) -> None:
         super().__init__(config, vocab_size)
-        self.embedding = nn.Embedding(vocab_size, config.width)
+        self.embedding = new_embedding(vocab_size, config.width)
         self.encoder, self.decoder = Stack(config, causal=False), Stack(config, causal=True)
-        nn.init.normal_(self.embedding.weight, std=0.5 * config.width**-0.5)
 
     def predict(self, sources: Packed, previous: Packed) -> Prediction:
         return Prediction(self._read(sources, previous, lambda *_: None), self.embedding.weight)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
+import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -57,6 +58,28 @@ class DecoderState(Protocol):
         """Keep these rows, in this order. A row may be named several times."""
 
 
+def new_embedding(vocab_size: int, width: int) -> nn.Embedding:
+    """At the usual scale, a tied embedding would start out sure that each token repeats itself."""
+    embedding = nn.Embedding(vocab_size, width)
+    nn.init.normal_(embedding.weight, std=0.5 * width**-0.5)
+    return embedding
+
+
+def continuations(prompts: Packed, previous: Packed) -> tuple[Packed, Tensor]:
+    """For a model with no encoder: all that it reads, and which tokens stand for `previous`."""
+    whole = prompts.followed_by(previous.without_first())
+    skipped = (prompts.lengths - 1).repeat_interleave(whole.lengths)
+    return whole, whole.positions() >= skipped.to(whole.values.device)
+
+
+def with_prompt_ends(tokens: Tensor, ends: list[Tensor]) -> Tensor:
+    """Put each new row's last prompt token in place of its start token, and empty `ends`."""
+    if ends:
+        tokens = torch.cat([tokens[: -sum(map(len, ends))], *ends])
+        ends.clear()
+    return tokens
+
+
 class _WithoutInitialValues(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__module__", None) == nn.init.__name__:
@@ -67,6 +90,10 @@ class _WithoutInitialValues(TorchFunctionMode):
 class Seq2Seq(nn.Module, ABC):
     Config: ClassVar[type[Settings]]
     presets: ClassVar[Mapping[str, Mapping[str, Any]]]
+    reads_source = True
+    """Whether it has an encoder. If not, it is a language model, and a source is a prompt."""
+    state_size = 0
+    """How many numbers a language model carries from one part of a text to the next."""
 
     def __init__(self, config: Any, vocab_size: int) -> None:
         super().__init__()
@@ -95,6 +122,16 @@ class Seq2Seq(nn.Module, ABC):
     @abstractmethod
     def predict(self, sources: Packed, previous: Packed) -> Prediction:
         """What follows each token of `previous`, whose sequences begin with the start token."""
+
+    def read_on(self, tokens: Packed, state: Tensor) -> tuple[Prediction, Tensor]:
+        """For a language model: what follows each token, and the state after each sequence.
+
+        `state` is [sequences, state_size], and no gradient passes through it.
+        """
+        raise NotImplementedError
+
+    def first_state(self, rows: int) -> Tensor:
+        return torch.zeros(rows, self.state_size, device=next(self.parameters()).device)
 
     @abstractmethod
     def align(self, sources: Packed, outputs: Packed) -> list[Tensor]:

@@ -1,13 +1,15 @@
 """The operations in plain torch. They define the results, and run wherever torch does."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from s2s.ops.recurrence import ADVANCE, CellKind, State, first_rows
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
 ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
@@ -73,6 +75,22 @@ class Operations:
         """
         y = self._linear(norm(x) if norm else x, linear.weight, linear.bias)
         return self._finish(y, activation, gated, dropout, residual)
+
+    def recur(
+        self, kind: CellKind, gates: Tensor, weight: Tensor, sizes: Sequence[int], state: State
+    ) -> tuple[Tensor, State]:
+        """A recurrent layer's output at each step, and each sequence's last state.
+
+        `gates` has the inputs' terms, for one step after another. Step i has a row for each of the
+        first `sizes[i]` sequences. `weight` gives the terms from the last output.
+        """
+        weight, outputs, ended = weight.to(self.dtype), [], []
+        for of_input in gates.split(list(sizes)):
+            ended.append([part[len(of_input) :] for part in state])
+            state = first_rows(state, len(of_input))
+            state = ADVANCE[kind](state, of_input, self._linear(state[0], weight, None))
+            outputs.append(state[0])
+        return torch.cat(outputs), tuple(map(torch.cat, zip(state, *reversed(ended), strict=True)))
 
     def attend(
         self,

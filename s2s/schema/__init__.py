@@ -35,6 +35,7 @@ SCHEMAS = {
         groups=("source_lang", "target_lang"),
         language="target_lang",
     ),
+    "lm": TaskSchema(input="text", reference="text", metrics=("perplexity", "bits_per_byte")),
 }
 
 

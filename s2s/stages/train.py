@@ -69,7 +69,7 @@ def train(
     task, base = _first_weights(data, model or named or default_preset(train_rows), shape)
     task.check_tokenizer(data)
     rows, valid_rows = (_within_positions(task, data, split) for split in ("train", "valid"))
-    task.adapt_to(data, rows, chosen.max_length)
+    task.adapt_to(data, rows, chosen)
     census, valid_census = (
         Census.of(task, split, chosen.max_length) for split in (rows, valid_rows)
     )

@@ -50,6 +50,8 @@ class TrainConfig(Settings):
     """The most target tokens in an update."""
     micro_batch_tokens: int | None = Field(None, ge=1)
     """The most source and target tokens in one pass. It changes only memory and dropout masks."""
+    window: int = Field(0, ge=0)
+    """Read the rows as one running text, this many tokens at a time. 0 takes each row apart."""
     sort_by_length: bool = False
     """Fill each update with rows of one length, and not only each pass."""
     max_length: int = Field(512, ge=2)

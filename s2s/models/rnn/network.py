@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -10,11 +11,12 @@ from torch import Tensor, nn
 
 from s2s import ops
 from s2s.models.rnn.attention import Memory
-from s2s.models.rnn.cells import CELLS, Cell, State, first_rows
+from s2s.models.rnn.cells import Cell
 from s2s.models.rnn.config import PRESETS, RnnConfig
 from s2s.models.rnn.steps import Steps, Stepwise
-from s2s.models.seq2seq import Prediction, Seq2Seq
+from s2s.models.seq2seq import Prediction, Seq2Seq, new_embedding
 from s2s.ops import Packed
+from s2s.ops.recurrence import State, first_rows
 
 Watch = Callable[[Tensor], object]
 """Is shown each step's [rows, longest source] attention weights."""
@@ -23,7 +25,7 @@ Watch = Callable[[Tensor], object]
 class Encoder(nn.Module):
     def __init__(self, config: RnnConfig) -> None:
         super().__init__()
-        cell, width = CELLS[config.cell], config.width
+        cell, width = partial(Cell, config.cell), config.width
         self.forwards, self.backwards = cell(width), cell(width)
         self.merge = nn.Linear(2 * width, width)
         self.upper: Any = nn.ModuleList(cell(width) for _ in range(config.encoder_layers - 1))
@@ -48,7 +50,7 @@ class Decoder(nn.Module):
     def __init__(self, config: RnnConfig) -> None:
         super().__init__()
         self.config = config
-        cell, width, inner = CELLS[config.cell], config.width, config.attention_width
+        cell, width, inner = partial(Cell, config.cell), config.width, config.attention_width
         self.bridge = nn.Linear(width, width)
         self.keys, self.queries = nn.Linear(width, inner), nn.Linear(width, inner, bias=False)
         self.scorer = nn.Parameter(nn.init.normal_(torch.empty(inner), std=inner**-0.5))
@@ -125,9 +127,8 @@ class AttentionRnn(Seq2Seq):
 
     def __init__(self, config: RnnConfig, vocab_size: int) -> None:
         super().__init__(config, vocab_size)
-        self.embedding = nn.Embedding(vocab_size, config.width)
+        self.embedding = new_embedding(vocab_size, config.width)
         self.encoder, self.decoder = Encoder(config), Decoder(config)
-        nn.init.normal_(self.embedding.weight, std=0.5 * config.width**-0.5)
 
     def predict(self, sources: Packed, previous: Packed) -> Prediction:
         steps = Steps.of(previous)

@@ -10,7 +10,13 @@ from torch import Tensor, nn
 from s2s import ops
 from s2s.errors import S2SError
 from s2s.models.cache import KeyValueCache
-from s2s.models.seq2seq import Prediction, Seq2Seq
+from s2s.models.seq2seq import (
+    Prediction,
+    Seq2Seq,
+    continuations,
+    new_embedding,
+    with_prompt_ends,
+)
 from s2s.models.transformer.config import PRESETS, TransformerConfig
 from s2s.models.transformer.layers import Attention, Stack
 from s2s.ops import Packed
@@ -25,22 +31,21 @@ class Transformer(Seq2Seq):
 
     def __init__(self, config: TransformerConfig, vocab_size: int) -> None:
         super().__init__(config, vocab_size)
-        self.embedding = nn.Embedding(vocab_size, config.width)
+        self.reads_source = config.encoder_layers > 0
+        self.embedding = new_embedding(vocab_size, config.width)
         self.encoder = Stack(config, causal=False) if config.encoder_layers else None
         self.decoder = Stack(config, causal=True)
-        self.output = None if config.tied_output else nn.Embedding(vocab_size, config.width)
+        self.output = None if config.tied_output else new_embedding(vocab_size, config.width)
         self.output_bias = nn.Parameter(torch.zeros(vocab_size)) if config.output_bias else None
-        # At the usual scale, a tied embedding starts out sure that each token repeats itself.
-        for embedding in filter(None, [self.embedding, self.output]):
-            nn.init.normal_(embedding.weight, std=0.5 * config.width**-0.5)
 
     def predict(self, sources: Packed, previous: Packed) -> Prediction:
         if not self.encoder:
-            whole = sources.followed_by(previous.without_first())
-            prompts = (sources.lengths - 1).repeat_interleave(whole.lengths)
-            wanted = whole.positions() >= prompts.to(whole.values.device)
+            whole, wanted = continuations(sources, previous)
             return self.prediction(self.read(self.decoder, whole)[wanted])
         return self.prediction(self._read_output(sources, previous, lambda *_: None))
+
+    def read_on(self, tokens: Packed, state: Tensor) -> tuple[Prediction, Tensor]:
+        return self.prediction(self.read(self.decoder, tokens)), state
 
     def align(self, sources: Packed, outputs: Packed) -> list[Tensor]:
         """The mean over heads of a middle layer's attention, as it predicts each token."""
@@ -139,10 +144,8 @@ class TransformerState:
     def step(self, tokens: Tensor) -> Prediction:
         model, outputs, sources = self._model, self._outputs, self._sources
         inner, heads = model.config.attention_width, model.config.heads
-        tokens, positions = tokens.to(self._device), outputs.lengths
-        if self._prompt_ends:
-            tokens = torch.cat([tokens[: -sum(map(len, self._prompt_ends))], *self._prompt_ends])
-            self._prompt_ends = []
+        tokens = with_prompt_ends(tokens.to(self._device), self._prompt_ends)
+        positions = outputs.lengths
         outputs.extend()
 
         def attend_own(number: int, projected: Tensor) -> Tensor:

@@ -3,27 +3,21 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
-import torch
 from torch import Tensor
 
-from s2s.errors import S2SError, unknown_name
-from s2s.models import FAMILIES, PRESETS
-from s2s.models.seq2seq import Seq2Seq
-from s2s.ops import Packed
+from s2s.errors import S2SError
 from s2s.schema import schema_of
-from s2s.search.options import SearchOptions
 from s2s.store.artifact import Artifact
-from s2s.store.manifest import write_json
-from s2s.store.model import CONFIG, WEIGHTS, read_config, read_tensors, write_tensors
 from s2s.store.settings import Settings
+from s2s.tasks.network import NetworkTask
 from s2s.tasks.translate.decoder import Decoder
 from s2s.tasks.translate.options import DecodeOptions
-from s2s.text.tokenizer import Tokenizer, base_language
+from s2s.text.tokenizer import base_language
+from s2s.training.config import TrainConfig
 from s2s.training.task import Output, Sizes
 
 
@@ -37,15 +31,10 @@ class Lengths(Settings):
 
 
 @dataclass
-class Translation:
-    family: str
-    network: Seq2Seq
-    tokenizer: Tokenizer
+class Translation(NetworkTask):
     lengths: Lengths = field(default_factory=Lengths)
     pairs: list[list[str]] = field(default_factory=list)
     """The [source, target] languages that it translates; "" where unknown."""
-    search: dict[str, Any] = field(default_factory=dict)
-    """The model's own defaults, as fields of `SearchOptions`."""
     splits: bool = True
     """Whether a long source can be taken in parts, which for a summariser it cannot."""
     written: np.ndarray | None = None
@@ -54,64 +43,42 @@ class Translation:
     name = "translate"
     schema = schema_of("translate")
     columns: ClassVar[tuple[str, ...]] = ("source_ids", "target_ids")
+    window: ClassVar = 0
+
+    @staticmethod
+    def default_preset(train_rows: int) -> str:
+        if train_rows < 10_000:
+            return "transformer-tiny"
+        return "transformer-small" if train_rows < 1_000_000 else "transformer-base"
 
     @classmethod
-    def create(cls, dataset: Artifact, preset: str, settings: Mapping[str, Any]) -> Self:
+    def create(cls, dataset: Artifact, preset: str, shape: Mapping[str, Any]) -> Self:
         """An untrained model for a tokenized dataset."""
-        family, tokenizer = PRESETS[preset], Tokenizer.load(dataset.path)
-        network = FAMILIES[family]
-        config = network.Config.parse({**network.presets[preset], **settings}, "model.")
-        written = np.zeros(tokenizer.vocab_size, np.bool_)
-        return cls(family, network(config, tokenizer.vocab_size), tokenizer, written=written)
+        parts = cls.new_parts(dataset, preset, shape)
+        if parts["network"].state_size:
+            raise S2SError(f"{preset} is a language model; for translation, try rnnsearch or gnmt")
+        return cls(**parts, written=np.zeros(parts["tokenizer"].vocab_size, np.bool_))
 
     @classmethod
     def load(cls, model: Artifact) -> Self:
-        config, tokenizer = read_config(model), Tokenizer.load(model.path)
-        if (family := config.get("family", "")) not in FAMILIES:
-            raise unknown_name("model family", family, FAMILIES)
-        if config["tokenizer"] != tokenizer.digest:
-            raise S2SError(f"{model.path}: its tokenizer is not the one that it was trained with")
-        weights = read_tensors(model.path / WEIGHTS, framework="pt")[0]
-        shape = FAMILIES[family].Config.parse(config["model"])
-        network = FAMILIES[family].with_weights(shape, tokenizer.vocab_size, weights)
-        lengths, search = Lengths.parse(config["lengths"]), config.get("search", {})
-        SearchOptions.parse(search, f"{model.path / CONFIG}: search.")
-        splits, written = config.get("splits", True), None
+        parts, config = cls.read_parts(model)
+        task = cls(**parts, lengths=Lengths.parse(config["lengths"]), pairs=config["pairs"])
+        task.splits = config.get("splits", True)
         if bits := config.get("written"):
             packed = np.frombuffer(bytes.fromhex(bits), np.uint8)
-            written = np.unpackbits(packed, count=tokenizer.vocab_size).astype(np.bool_)
-        return cls(family, network, tokenizer, lengths, config["pairs"], search, splits, written)
+            task.written = np.unpackbits(packed, count=task.tokenizer.vocab_size).astype(np.bool_)
+        return task
 
-    def save(self, folder: Path) -> None:
-        weights = {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
-        write_tensors(folder / WEIGHTS, weights)
-        config = {
-            "family": self.family,
-            "model": self.network.config.model_dump(),
-            "tokenizer": self.tokenizer.digest,
+    def own_config(self) -> dict[str, Any]:
+        return {
             "pairs": self.pairs,
             "lengths": self.lengths.model_dump(),
-            "search": self.search,
             "splits": self.splits,
             "written": None if self.written is None else np.packbits(self.written).tobytes().hex(),
         }
-        write_json(folder / CONFIG, config)
-        self.save_preprocessing(folder)
 
-    def save_preprocessing(self, folder: Path) -> None:
-        self.tokenizer.save(folder)
-
-    def check_tokenizer(self, dataset: Artifact) -> None:
-        theirs = dataset.manifest.details.get("tokenizer")
-        if theirs and theirs["digest"] != self.tokenizer.digest:
-            raise S2SError(
-                f"{dataset}: its tokenizer is not the model's; "
-                f"use `s2s tokenize {dataset} --like MODEL`"
-            )
-
-    def adapt_to(self, dataset: Artifact, train: pa.Table, max_length: int) -> None:
-        """Check that this model can train on these rows, and note their lengths and tokens."""
-        self.check_tokenizer(dataset)
+    def adapt_to(self, dataset: Artifact, train: pa.Table, config: TrainConfig) -> None:
+        """Note the languages, lengths and tokens of the rows that it is about to train on."""
         # With tags, a model can still be asked for the languages that it learnt before.
         before = self.pairs if self.tokenizer.languages else []
         self.pairs = before + [p for p in dataset.manifest.details["pairs"] if p not in before]
@@ -119,7 +86,7 @@ class Translation:
         surplus = self.lengths.surplus
         for rows in train.to_batches():
             sources, targets = self._lengths(rows)
-            kept = np.maximum(sources, targets) <= max_length
+            kept = np.maximum(sources, targets) <= config.max_length
             counts.update(dict(zip(*np.unique(sources[kept], return_counts=True), strict=True)))
             if self.written is not None:
                 self.written[rows["target_ids"].flatten().to_numpy()] = True
@@ -134,8 +101,7 @@ class Translation:
         return Sizes(targets, sources + targets, np.maximum(sources, targets))
 
     def loss(self, rows: pa.RecordBatch, smoothing: float, dropout: float) -> tuple[Tensor, Tensor]:
-        device = next(self.network.parameters()).device
-        sources, targets = (_packed(rows[name]).to(device) for name in self.columns)
+        sources, targets = (self.packed(rows[name]) for name in self.columns)
         self.network.dropout = dropout
         return self.network(
             sources, targets.shifted(self.tokenizer.bos_id), targets.values, smoothing
@@ -177,9 +143,3 @@ class Translation:
 
     def _lengths(self, rows: pa.RecordBatch) -> list[np.ndarray]:
         return [rows[name].value_lengths().to_numpy() for name in self.columns]
-
-
-def _packed(column: pa.ListArray) -> Packed:
-    offsets = column.offsets.to_numpy().astype(np.int64)
-    values = column.flatten().to_numpy().astype(np.int64)
-    return Packed(torch.from_numpy(values), torch.from_numpy(offsets - offsets[0]))

@@ -1,0 +1,93 @@
+"""What tasks share that pair a network with a tokenizer: making, loading and saving the two."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from s2s.errors import S2SError, unknown_name
+from s2s.models import FAMILIES, PRESETS
+from s2s.models.seq2seq import Seq2Seq
+from s2s.ops import Packed
+from s2s.search.options import SearchOptions
+from s2s.store.artifact import Artifact
+from s2s.store.manifest import write_json
+from s2s.store.model import CONFIG, WEIGHTS, read_config, read_tensors, write_tensors
+from s2s.text.tokenizer import Tokenizer
+
+
+@dataclass
+class NetworkTask:
+    family: str
+    network: Seq2Seq
+    tokenizer: Tokenizer
+    search: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    """The model's own defaults, as fields of `SearchOptions`."""
+
+    @staticmethod
+    def new_parts(dataset: Artifact, preset: str, shape: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields above for an untrained model. `shape` goes over the preset's settings."""
+        family, tokenizer = PRESETS[preset], Tokenizer.load(dataset.path)
+        network = FAMILIES[family]
+        config = network.Config.parse({**network.presets[preset], **shape}, "model.")
+        return {
+            "family": family,
+            "network": network(config, tokenizer.vocab_size),
+            "tokenizer": tokenizer,
+        }
+
+    @staticmethod
+    def read_parts(model: Artifact) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The fields above for a saved model, and its whole config."""
+        config, tokenizer = read_config(model), Tokenizer.load(model.path)
+        if (family := config.get("family", "")) not in FAMILIES:
+            raise unknown_name("model family", family, FAMILIES)
+        if config["tokenizer"] != tokenizer.digest:
+            raise S2SError(f"{model.path}: its tokenizer is not the one that it was trained with")
+        weights = read_tensors(model.path / WEIGHTS, framework="pt")[0]
+        shape = FAMILIES[family].Config.parse(config["model"])
+        network = FAMILIES[family].with_weights(shape, tokenizer.vocab_size, weights)
+        search = config.get("search", {})
+        SearchOptions.parse(search, f"{model.path / CONFIG}: search.")
+        parts = {"family": family, "network": network, "tokenizer": tokenizer, "search": search}
+        return parts, config
+
+    def own_config(self) -> dict[str, Any]:
+        """What a subclass adds to `config.json`."""
+        raise NotImplementedError
+
+    def save(self, folder: Path, weights: Mapping[str, np.ndarray] | None = None) -> None:
+        """Write the files of a model artifact. `weights` stand in for the network's own."""
+        if weights is None:
+            weights = {k: value.cpu().numpy() for k, value in self.network.state_dict().items()}
+        write_tensors(folder / WEIGHTS, weights)
+        config = {
+            "family": self.family,
+            "model": self.network.config.model_dump(),
+            "tokenizer": self.tokenizer.digest,
+            "search": self.search,
+        }
+        write_json(folder / CONFIG, config | self.own_config())
+        self.save_preprocessing(folder)
+
+    def save_preprocessing(self, folder: Path) -> None:
+        self.tokenizer.save(folder)
+
+    def check_tokenizer(self, dataset: Artifact) -> None:
+        theirs = dataset.manifest.details.get("tokenizer")
+        if theirs and theirs["digest"] != self.tokenizer.digest:
+            raise S2SError(
+                f"{dataset}: its tokenizer is not the model's; "
+                f"use `s2s tokenize {dataset} --like MODEL`"
+            )
+
+    def packed(self, column: pa.ListArray) -> Packed:
+        """A column of ids, on the network's device."""
+        offsets = column.offsets.to_numpy().astype(np.int64)
+        values = torch.from_numpy(column.flatten().to_numpy().astype(np.int64))
+        device = next(self.network.parameters()).device
+        return Packed(values, torch.from_numpy(offsets - offsets[0])).to(device)
