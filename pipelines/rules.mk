@@ -2,7 +2,9 @@
 #
 #   STAGE_arguments   the arguments of `s2s STAGE`, for each stage that has any
 #   files             the names of the corpus's files, found in $(data)
-#   URL               the folder to download them from when DATA is not given
+#   URL               the folders to download them from when DATA is not given, tried in turn
+#   FILE_urls         one file's own addresses, for when URL is empty
+#   inputs            what the first stage reads, if the recipe makes that from the files
 #   stages            the pipe, if it is not the usual one
 #
 # $(WORK)/STAGE.out keeps what a stage printed, and is the next one's stdin. Artifacts are named by
@@ -17,20 +19,19 @@ pipelines := $(dir $(lastword $(MAKEFILE_LIST)))
 S2S := $(pipelines)../bin/s2s
 WORK = work
 DATA =
-CHECKSUMS = $(dir $(firstword $(MAKEFILE_LIST)))sha256sums
-SHA256 = sha256sum
+CHECKSUMS = $(dir $(firstword $(MAKEFILE_LIST)))checksums
 export S2S_WORK ?= $(abspath $(WORK))/artifacts
 
 stages ?= prepare tokenize train average decode score
 data = $(or $(DATA),$(WORK)/data)
-inputs = $(addprefix $(data)/,$(files))
+downloads = $(addprefix $(data)/,$(files))
+inputs ?= $(downloads)
 
 quoted = '$(subst ','\'',$1)'
 verb = $(lastword $(subst -, ,$1))
 command = $(strip $(call verb,$1) $($1_arguments))
 # An earlier stage's artifact, for the arguments of a later one.
 artifact = "`cat $(WORK)/$1.out`"
-real_splits = --valid $(call artifact,prepare) --test $(call artifact,prepare)
 
 # `outdated` if the stage last ran with other arguments, or the artifact that it printed is gone.
 outdated = $(shell \
@@ -55,23 +56,15 @@ pipe = $(eval previous := $2)$(foreach stage,$1,\
     $(eval $(call stage_rule,$(stage),$(previous)))$(eval previous := $(stage)))
 
 $(call pipe,$(stages))
-include $(pipelines)distill.mk $(pipelines)backtranslate.mk
 
 .PHONY: all download outdated
 all: $(lastword $(stages))
-download: $(inputs)
+download: $(downloads)
 
+$(downloads):
 ifeq ($(DATA),)
-# A checksum is of the content after gunzip, so that a mirror may compress it anew.
-$(inputs):
-	@mkdir -p $(@D)
-	curl --fail --silent --show-error --location --retry 2 --output $@.partial $(URL)/$(@F)
-	@sum=$$(gzip -dcf $@.partial | $(SHA256)); \
-	grep -qxF "$${sum%% *}  $(@F:.gz=)" $(CHECKSUMS) || { rm $@.partial; \
-	    echo "$(URL)/$(@F): its checksum is not the one in $(CHECKSUMS); try another URL=" >&2; \
-	    exit 2; }
-	@mv $@.partial $@
+	@bash $(pipelines)download.sh $@ $(CHECKSUMS) \
+	    $(foreach url,$(or $(URL:=/$(@F)),$($(@F)_urls)),$(call quoted,$(url)))
 else
-$(inputs):
 	@test -e $@ || { echo "$@: no such file; DATA is a folder with $(files)" >&2; exit 2; }
 endif

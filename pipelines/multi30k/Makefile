@@ -6,10 +6,6 @@ VOCAB_SIZE = 8000
 MODEL = transformer-small
 MINUTES = 10
 AVERAGE = 3
-BEAM =
-TRAIN_OPTIONS =
-DECODE_OPTIONS =
-SCORE_OPTIONS =
 URL = https://raw.githubusercontent.com/multi30k/dataset/master/data/task1/raw
 
 pair = $1.$(SRC).gz $1.$(TGT).gz
@@ -18,10 +14,5 @@ files = $(foreach name,train val test_2016_flickr,$(call pair,$(name)))
 prepare_arguments = translate --train $(call pair,$(data)/train) \
     --valid $(call pair,$(data)/val) --test $(call pair,$(data)/test_2016_flickr) \
     --langs $(SRC)-$(TGT)
-tokenize_arguments = --vocab-size $(VOCAB_SIZE)
-train_arguments = --model $(MODEL) $(if $(MINUTES),--max-minutes $(MINUTES)) $(TRAIN_OPTIONS)
-average_arguments = --best $(AVERAGE)
-decode_arguments = --split test $(if $(BEAM),--beam $(BEAM)) $(DECODE_OPTIONS)
-score_arguments = $(SCORE_OPTIONS)
 
-include $(dir $(lastword $(MAKEFILE_LIST)))../rules.mk
+include $(dir $(lastword $(MAKEFILE_LIST)))../translate.mk
