@@ -23,7 +23,7 @@ from s2s.cli.pipe import artifact_path, emit
     "--columns",
     cls=Many,
     metavar="NAME...",
-    help="A table's source and target columns, by name or by number from 1.",
+    help="A table's source and target columns, or its text column; by name or by number from 1.",
 )
 @click.option(
     "--format",
@@ -35,7 +35,8 @@ from s2s.cli.pipe import artifact_path, emit
     "--max-length",
     type=int,
     metavar="N",
-    help="Drop training pairs with more characters on a side; 0 keeps all.  [default: 2000]",
+    help="Drop training rows with more characters on a side; 0 keeps all.  "
+    "[default: 2000; for lm, 0]",
 )
 @click.option(
     "--max-ratio",
@@ -47,21 +48,22 @@ from s2s.cli.pipe import artifact_path, emit
     "--held-out",
     type=int,
     metavar="N",
-    help="Sources for each missing split and direction.  [default: 5%, up to 2000]",
+    help="Sources, or lines, for each missing split.  [default: 5%, up to 2000]",
 )
-@click.option("--drop-duplicates", is_flag=True, help="Keep one of each repeated training pair.")
+@click.option("--drop-duplicates", is_flag=True, help="Keep one of each repeated training row.")
 @click.option(
-    "--drop-overlap", is_flag=True, help="Drop training pairs whose source is in valid or test."
+    "--drop-overlap", is_flag=True, help="Drop training rows whose input is in valid or test."
 )
 @output_option
 def prepare(task: str, **options: Any) -> None:
     """Read raw corpora into a dataset.
 
-    TASK is translate. A PATH is a file (gz, xz and bz2 too), a pipe, a URL, or the hypotheses that
-    decode wrote. Plain files come in source, target pairs.
+    TASK is translate or lm. A PATH is a file (gz, xz and bz2 too), a pipe, a URL, a dataset, or
+    the hypotheses that decode wrote. For translate, plain files come in source, target pairs.
 
     \b
       s2s prepare translate --train train.en train.de --test test.tsv
+      s2s prepare lm --train books/*.txt
     """
     from s2s.stages.prepare import prepare
 

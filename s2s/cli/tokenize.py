@@ -30,7 +30,7 @@ def tokenize(
 ) -> None:
     """Learn a vocabulary and turn a dataset's text into ids.
 
-    Source and target share one vocabulary, and any text survives the trip to ids and back.
+    All the columns of text share one vocabulary, and any word survives the trip to ids and back.
     DATASET is read from stdin if it is left out.
     """
     from s2s.stages.tokenize import tokenize

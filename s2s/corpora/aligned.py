@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from s2s.corpora.languages import UNKNOWN
-from s2s.corpora.rows import Reading, Row, pair_row
+from s2s.corpora.rows import Reading, Row, note_lone_returns, pair_row
 from s2s.errors import S2SError
 from s2s.store.inputs import InputFile, explain_line_counts
 
@@ -24,5 +24,4 @@ def read_aligned(source: InputFile, target: InputFile, reading: Reading) -> Iter
             )
         count, last = count + 1, first
         yield pair_row(first, second, direction)
-    if count == 1 and "\r" in last:
-        reading.note("carriage returns kept as text: only LF or CRLF ends a line", last.count("\r"))
+    note_lone_returns(count, last, reading)

@@ -11,14 +11,13 @@ from s2s.store.artifact import Artifact
 from s2s.store.shards import read_batches, split_sizes
 
 
-def read_artifact(artifact: Artifact, split: str, reading: Reading) -> Iterator[Row]:
-    """All the rows of hypotheses, with the output as the target; or the `split` of a dataset."""
-    kind, task = artifact.manifest.kind, artifact.manifest.task
-    if kind not in ("dataset", "hypotheses") or task != "translate":
-        raise S2SError(f"{artifact}: is a {task} {kind}; give translate hypotheses or a dataset")
-    target = OUTPUT if kind == "hypotheses" else "target"
+def stored_rows(artifact: Artifact, split: str) -> Iterator[Row]:
+    """All the rows of hypotheses, or the `split` of a dataset, without their ids."""
+    kind = artifact.manifest.kind
+    if kind not in ("dataset", "hypotheses"):
+        raise S2SError(f"{artifact}: is a {kind}; give hypotheses or a dataset")
     # All metadata is text. Token ids, scores and n-best lists are not.
-    left_out = {ID, CORPUS, "target"} - {target}
+    left_out = {ID, CORPUS}
     left_out |= {"alignment"} if artifact.manifest.options.get("alignments") else set()
     splits = [name for name in SPLITS if name in split_sizes(artifact)]
     for name in splits if kind == "hypotheses" else [split]:
@@ -27,11 +26,19 @@ def read_artifact(artifact: Artifact, split: str, reading: Reading) -> Iterator[
                 c.name for c in batch.schema if c.type == pa.string() and c.name not in left_out
             ]
             for stored in batch.select(wanted).to_pylist():
-                row = {
-                    column: "" if value is None else str(value) for column, value in stored.items()
-                }
-                found = (row.pop("source_lang"), row.pop("target_lang"))
-                if kind == "hypotheses" and reading.directions and not any(found):
-                    reading.note("rows of unknown languages taken as input -> output")
-                for pair in directed_rows(row.pop("source"), row.pop(target), found, reading):
-                    yield pair | row
+                yield {column: value or "" for column, value in stored.items()}
+
+
+def read_artifact(artifact: Artifact, split: str, reading: Reading) -> Iterator[Row]:
+    """Pairs. Hypotheses have their output as the target."""
+    kind, task = artifact.manifest.kind, artifact.manifest.task
+    if kind not in ("dataset", "hypotheses") or task != "translate":
+        raise S2SError(f"{artifact}: is a {task} {kind}; give translate hypotheses or a dataset")
+    for row in stored_rows(artifact, split):
+        found = (row.pop("source_lang"), row.pop("target_lang"))
+        if kind == "hypotheses":
+            row["target"] = row.pop(OUTPUT)
+            if reading.directions and not any(found):
+                reading.note("rows of unknown languages taken as input -> output")
+        for pair in directed_rows(row.pop("source"), row.pop("target"), found, reading):
+            yield pair | row

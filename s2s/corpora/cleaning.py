@@ -1,4 +1,4 @@
-"""Which training pairs are unfit to learn from, and why."""
+"""Which training rows are unfit to learn from, and why."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from s2s.errors import S2SError
+from s2s.schema import TaskSchema
 
 MAX_LENGTH = 2000
 MAX_RATIO = 4.0
@@ -14,6 +15,10 @@ RATIO_SLACK = 10
 """Added to the shorter side, because the lengths of short texts say little."""
 
 EMPTY, TOO_LONG, BAD_RATIO = "empty", "too long", "length ratio"
+
+
+def are_blank(texts: pa.Array) -> np.ndarray:
+    return pc.or_(pc.utf8_is_space(texts), pc.equal(texts, "")).to_numpy(zero_copy_only=False)
 
 
 @dataclass(frozen=True)
@@ -31,17 +36,16 @@ class Limits:
         if self.max_ratio != 0 and not 1 <= self.max_ratio < float("inf"):
             raise S2SError(f"--max-ratio {self.max_ratio}: give 1 or more, or 0 for no limit")
 
-    def faults(self, batch: pa.RecordBatch) -> np.ndarray:
-        """For each pair, the reason to drop it, or ""."""
-        sides = (batch["source"], batch["target"])
-        characters = np.stack([pc.utf8_length(side).to_numpy() for side in sides])  # [2, rows]
+    def faults(self, batch: pa.RecordBatch, schema: TaskSchema) -> np.ndarray:
+        """For each row, the reason to drop it, or ""."""
+        sides = [batch[name] for name in schema.texts]
+        characters = np.stack([pc.utf8_length(side).to_numpy() for side in sides])  # [sides, rows]
         octets = np.stack([pc.binary_length(side).to_numpy() for side in sides])
-        blank = np.stack([pc.utf8_is_space(side).to_numpy(zero_copy_only=False) for side in sides])
         # Japanese and English are of a length in bytes, Tamil and English in characters.
         lopsided = self._lopsided(characters) & self._lopsided(octets)
         return np.select(
             [
-                (blank | (characters == 0)).any(0),
+                np.any([are_blank(side) for side in sides], axis=0) & (not schema.continuous),
                 characters.max(0) > (self.max_length or np.inf),
                 lopsided,
             ],

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from s2s.corpora.languages import UNKNOWN, Direction, language_named, normalize
 from s2s.corpora.names import SOURCE_WORDS, TARGET_WORDS
@@ -23,10 +24,21 @@ _ROW_NUMBERS = ("id", "no")  # Indonesian and Norwegian too, if no other column 
 _OWN_NAMES = ("source", "target", "source_lang", "target_lang")
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Protocol):
     """The places of a record's cells."""
 
+    @property
+    def texts(self) -> Sequence[int]:
+        """Those that a record must have."""
+
+    @property
+    def width(self) -> int: ...
+
+    def rows(self, cells: Sequence[str], reading: Reading) -> list[Row]: ...
+
+
+@dataclass(frozen=True)
+class PairLayout:
     sides: tuple[int, int] | None
     """The source and the target, unless they are to be chosen among `languages`."""
     direction: Direction
@@ -36,14 +48,12 @@ class Layout:
     metadata: dict[str, int]
 
     @property
-    def needed(self) -> int:
-        """How many cells a record must have."""
-        return max(self.sides or self.languages.values()) + 1
+    def texts(self) -> Sequence[int]:
+        return self.sides or list(self.languages.values())
 
     @property
     def width(self) -> int:
-        places = [*self.metadata.values(), *filter(None, self.direction_cells)]
-        return max(self.needed, max(places, default=0) + 1)
+        return max([*self.texts, *self.metadata.values(), *filter(None, self.direction_cells)]) + 1
 
     def rows(self, cells: Sequence[str], reading: Reading) -> list[Row]:
         if self.sides is None:
@@ -79,7 +89,7 @@ def find_layout(
     reading: Reading,
     where: str,
     direction: Direction = UNKNOWN,
-) -> Layout | None:
+) -> PairLayout | None:
     """The layout under the header `names`, or None if they name no source and target.
 
     `chosen` are the two columns that the user picked, if any; `where` is for messages; and
@@ -88,9 +98,9 @@ def find_layout(
     keys = [column_key(name) for name in names]
     languages = _language_columns(names, reading)
     if chosen:
-        places = [_place_of(name, keys) for name in chosen]
+        places = [place_of(name, keys) for name in chosen]
     else:
-        places = [_first_of(candidates, keys) for candidates in _TEXT_NAMES]
+        places = [first_of(candidates, keys) for candidates in _TEXT_NAMES]
         if None in places and len(set(languages.values())) >= 2:
             return _layout_by_language(names, languages, reading, where)
     if len(places) != 2 or places[0] is None or places[1] is None:
@@ -100,28 +110,30 @@ def find_layout(
         raise S2SError(f"--columns {' '.join(chosen)}: the source and the target must differ")
     for place in sides:
         if keys.count(keys[place]) > 1 and not "".join(chosen).isdecimal():
-            raise _repeated(names[place], where)
-    cells = [_first_of(candidates, keys) for candidates in _LANGUAGE_NAMES]
+            raise repeated(names[place], where)
+    cells = [first_of(candidates, keys) for candidates in _LANGUAGE_NAMES]
     if keys[source] in _TEXT_NAMES[1] and keys[target] in _TEXT_NAMES[0]:
         cells.reverse()
     if source in languages and target in languages:
         direction = (languages[source], languages[target])
     elif source > target and chosen:
         direction = direction[::-1]
-    return Layout(sides, direction, (cells[0], cells[1]), {}, _metadata(keys, {*sides, *cells}))
+    return PairLayout(
+        sides, direction, (cells[0], cells[1]), {}, metadata_places(keys, {*sides, *cells})
+    )
 
 
 def _layout_by_language(
     names: Sequence[str], languages: dict[int, str], reading: Reading, where: str
-) -> Layout:
+) -> PairLayout:
     keys = [column_key(name) for name in names]
     places = {language: place for place, language in languages.items()}
     for place, language in languages.items():
         if places[language] != place:
-            raise _repeated(names[place], where)
-    metadata = _metadata(keys, set(languages))
+            raise repeated(names[place], where)
+    metadata = metadata_places(keys, set(languages))
     if reading.directions:
-        return Layout(None, UNKNOWN, (None, None), places, metadata)
+        return PairLayout(None, UNKNOWN, (None, None), places, metadata)
     source, target, *others = places
     if others:
         raise S2SError(
@@ -129,7 +141,9 @@ def _layout_by_language(
             f"choose among them with --langs, such as --langs {source}-{target}"
         )
     reading.remark("the direction follows the order of the columns; --langs can turn it round")
-    return Layout((places[source], places[target]), (source, target), (None, None), {}, metadata)
+    return PairLayout(
+        (places[source], places[target]), (source, target), (None, None), {}, metadata
+    )
 
 
 def _language_columns(names: Sequence[str], reading: Reading) -> dict[int, str]:
@@ -144,26 +158,30 @@ def _language_columns(names: Sequence[str], reading: Reading) -> dict[int, str]:
     return likely if len(likely) >= 2 else languages
 
 
-def _first_of(candidates: Sequence[str], keys: Sequence[str]) -> int | None:
+def first_of(candidates: Sequence[str], keys: Sequence[str]) -> int | None:
     return next((keys.index(name) for name in candidates if name in keys), None)
 
 
-def _place_of(name: str, keys: Sequence[str]) -> int | None:
+def place_of(name: str, keys: Sequence[str]) -> int | None:
     if name.isdecimal():
         return int(name) - 1 if 0 < int(name) <= len(keys) else None
-    return _first_of([column_key(name)], keys)
+    return first_of([column_key(name)], keys)
 
 
-def _metadata(keys: Sequence[str], used: set[int | None]) -> dict[str, int]:
+def metadata_places(
+    keys: Sequence[str], used: set[int | None], own: Sequence[str] = _OWN_NAMES
+) -> dict[str, int]:
+    """The columns that are not `used`, by names that differ from each other and from `own`."""
     metadata: dict[str, int] = {}
     for place, key in enumerate(keys):
         if place not in used:
-            name = f"original_{key}" if key in _OWN_NAMES else key or "column"
+            name = f"original_{key}" if key in own else key or "column"
             metadata[f"{name}_{place + 1}" if not key or name in metadata else name] = place
     return metadata
 
 
-def _repeated(name: str, where: str) -> S2SError:
+def repeated(name: str, where: str, example: str = "1 2") -> S2SError:
     return S2SError(
-        f"{where}: more than one column is {name.strip()!r}; choose by number, as in --columns 1 2"
+        f"{where}: more than one column is {name.strip()!r}; "
+        f"choose by number, as in --columns {example}"
     )

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import chain, count
 from typing import Any
 
+from s2s.corpora import monolingual
 from s2s.corpora.aligned import read_aligned
 from s2s.corpora.artifacts import read_artifact
 from s2s.corpora.jsonl import read_jsonl
@@ -41,7 +42,29 @@ FORMATS = {
     "wmt-xml": Format(read_wmt_xml, (".xml",)),
 }
 
-_WITH_COLUMNS = [name for name, it in FORMATS.items() if it.has_columns]
+
+@dataclass(frozen=True)
+class Readers:
+    """What one task's corpora can be."""
+
+    formats: Mapping[str, Format]
+    artifact: Format
+    """Its reader takes the artifact, a split and a `Reading`."""
+
+
+READERS = {
+    "translate": Readers(FORMATS, Format(read_artifact)),
+    "lm": Readers(
+        {
+            "text": Format(monolingual.read_lines),
+            "tsv": replace(FORMATS["tsv"], read=monolingual.read_tsv),
+            "csv": replace(FORMATS["csv"], read=monolingual.read_csv),
+            "jsonl": replace(FORMATS["jsonl"], read=monolingual.read_jsonl),
+        },
+        Format(monolingual.read_artifact, has_columns=True),
+    ),
+}
+
 _CONTAINERS = (".zip", ".tar", ".tgz", ".7z", ".zst", ".xlsx", ".xls", ".ods", ".parquet")
 
 
@@ -67,11 +90,15 @@ class Corpus:
 
 
 def find_corpora(
-    inputs: Mapping[str, Sequence[InputFile | Artifact]], format: str | None, reading: Reading
+    task: str,
+    inputs: Mapping[str, Sequence[InputFile | Artifact]],
+    format: str | None,
+    reading: Reading,
 ) -> list[Corpus]:
     """The corpora in each split's inputs: first those that take one path, then the pairs."""
-    if format is not None and format not in FORMATS:
-        raise unknown_name("format", format, FORMATS)
+    known = READERS[task].formats
+    if format is not None and format not in {*FORMATS, *known}:
+        raise unknown_name("format", format, known)
     files = [item for items in inputs.values() for item in items if isinstance(item, InputFile)]
     formats = _formats_of(files, format)
     corpora: list[Corpus] = []
@@ -80,24 +107,30 @@ def find_corpora(
         to_pair: dict[str, list[InputFile]] = {}
         for item in items:
             if isinstance(item, Artifact):
-                corpora.append(artifact_corpus(item, split, reading))
-            elif FORMATS[name := formats[item]].paired:
+                corpora.append(artifact_corpus(task, item, split, reading))
+            elif (name := formats[item]) not in known:
+                raise S2SError(
+                    f"{item.name}: {name} holds translations; run `s2s prepare translate` on it, "
+                    "and give that dataset"
+                )
+            elif known[name].paired:
                 to_pair.setdefault(name, []).append(item)
             else:
-                read = partial(FORMATS[name].read, item)
+                read = partial(known[name].read, item)
                 corpora.append(Corpus(split, item.plain_name.stem, name, (item,), reading, read))
         for name, unpaired in to_pair.items():
             for pairing in pair_files(unpaired, reading.directions):
                 pairings.append(pairing)
                 corpora.append(_paired_corpus(split, name, pairing, reading))
     check_order(pairings)
-    if reading.columns and not any(corpus.format in _WITH_COLUMNS for corpus in corpora):
+    used = [known.get(corpus.format, READERS[task].artifact) for corpus in corpora]
+    if reading.columns and not any(it.has_columns for it in used):
         raise S2SError("--columns is for tables and JSONL, and no input is one; see --format")
     return list(_told_apart(corpora))
 
 
-def artifact_corpus(artifact: Artifact, split: str, reading: Reading) -> Corpus:
-    kind, read = artifact.manifest.kind, partial(read_artifact, artifact, split)
+def artifact_corpus(task: str, artifact: Artifact, split: str, reading: Reading) -> Corpus:
+    kind, read = artifact.manifest.kind, partial(READERS[task].artifact.read, artifact, split)
     return Corpus(split, f"{kind}.{split}", kind, (artifact,), reading, read)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,8 @@ HELD_OUT_ROWS = 2000
 HELD_OUT_SHARE = 0.05
 MIN_HELD_OUT_ROWS = 200
 """For each direction, when several share `HELD_OUT_ROWS`."""
+RUN_ROWS = 100
+"""Running text is held out this many consecutive lines at a time, at most."""
 
 NO_HASHES = np.empty(0, np.uint64)
 
@@ -91,12 +94,28 @@ def hold_out(
     for candidates in sorted(directions, key=lambda candidates: candidates.rows):
         distinct = candidates.smallest.tolist()
         share = max(MIN_HELD_OUT_ROWS, HELD_OUT_ROWS // len(directions))
-        wanted = size or max(1, min(share, int(HELD_OUT_SHARE * candidates.rows)))
-        # Training keeps at least as many sources as any one split takes.
-        wanted = min(wanted, len(distinct) // (len(splits) + 1))
+        wanted = _wanted(size, share, candidates.rows, len(distinct) // (len(splits) + 1))
         for rank, source in enumerate(distinct[: wanted * len(splits)]):
             chosen.setdefault(source, splits[rank % len(splits)])
     return {
         split: HashSet([np.array([key for key in chosen if chosen[key] == split], np.uint64)])
         for split in splits
     }
+
+
+def hold_out_runs(rows: int, splits: Sequence[str], size: int | None) -> Mapping[str, HashSet]:
+    """The numbers of the rows that go to each of `splits`: runs, spread evenly over the text."""
+    wanted = _wanted(size, HELD_OUT_ROWS, rows, rows // (len(splits) + 1))
+    runs = np.array_split(np.arange(wanted), max(-(-wanted // RUN_ROWS), 1))
+    taken: dict[str, list[np.ndarray]] = {split: [] for split in splits}
+    kept, held = rows - wanted * len(splits), 0
+    for number, (run, split) in enumerate(product(runs, splits), 1):
+        start = held + kept * number // (len(runs) * len(splits))
+        taken[split].append(np.arange(start, start + len(run), dtype=np.uint64))
+        held += len(run)
+    return {split: HashSet(parts) for split, parts in taken.items()}
+
+
+def _wanted(size: int | None, usual: int, rows: int, most: int) -> int:
+    """`most` leaves training at least as much as any one split takes."""
+    return min(size or max(1, min(usual, int(HELD_OUT_SHARE * rows))), most)

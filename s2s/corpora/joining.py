@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import pyarrow as pa
@@ -12,20 +13,15 @@ from s2s.corpora.formats import artifact_corpus, claim_name
 from s2s.corpora.hashes import hash_texts
 from s2s.corpora.rows import Reading
 from s2s.corpora.splitting import REJECTED, Splitter
-from s2s.corpora.survey import COLUMNS, Survey
+from s2s.corpora.survey import Survey
 from s2s.errors import S2SError
-from s2s.schema import CORPUS, ID, SPLITS
+from s2s.schema import CORPUS, ID, SPLITS, schema_of
 from s2s.store.artifact import Artifact
 from s2s.store.publish import Draft
 from s2s.store.shards import read_batches, split_sizes
 from s2s.store.spool import Spool
 
-_TOKEN_COUNTS: dict[str, Callable[[Iterable[int]], int]] = {
-    "source_tokens": sum,
-    "target_tokens": sum,
-    "source_max_tokens": max,
-    "target_max_tokens": max,
-}
+_TOKEN_COUNTS: dict[str, Callable[[Iterable[int]], int]] = {"tokens": sum, "max_tokens": max}
 
 
 @dataclass(frozen=True)
@@ -59,7 +55,8 @@ def check_joinable(datasets: Sequence[Artifact]) -> None:
                 "has another tokenizer than" if theirs and tokenizer else "lacks the tokenizer of"
             )
             raise S2SError(f"{bare}: {what} {like}; run `s2s tokenize {bare} --like {like}`")
-    targets = {pair[1] for dataset in datasets for pair in dataset.manifest.details["pairs"]} - {""}
+    pairs = [pair for dataset in datasets for pair in dataset.manifest.details.get("pairs", ())]
+    targets = {target for _, target in pairs} - {""}
     if tokenizer and not tokenizer["languages"] and len(targets) > 1:
         raise S2SError(
             f"{first}: its tokenizer has no tags to tell {' from '.join(sorted(targets))}; "
@@ -69,12 +66,13 @@ def check_joinable(datasets: Sequence[Artifact]) -> None:
 
 def join_datasets(datasets: Sequence[Artifact], draft: Draft) -> None:
     """Write the rows and the details of the whole. No row changes its split."""
-    parts = _parts(datasets)
+    parts, task = _parts(datasets), datasets[0].manifest.task
+    schema = schema_of(task)
     with Spool(draft.folder) as spool:
-        survey = Survey(spool, Limits(0, 0), candidates=1)
+        survey = Survey(schema, spool, Limits(0, 0), candidates=1)
         for part in parts:
             for split in SPLITS:
-                corpus = artifact_corpus(part.dataset, split, Reading())
+                corpus = artifact_corpus(task, part.dataset, split, Reading())
                 for batch in part.batches(split):
                     survey.take(corpus, batch)
         direction = survey.settle_directions(asked=True)
@@ -86,8 +84,8 @@ def join_datasets(datasets: Sequence[Artifact], draft: Draft) -> None:
         draft.details["tokenizer"] = tokenizer
     for split, whole in draft.details["splits"].items():
         own = [it.dataset.manifest.details["splits"][split] for it in parts if split in it.splits]
-        for name, combine in _TOKEN_COUNTS.items():
-            if name in own[0]:
+        for side, (what, combine) in product(schema.texts, _TOKEN_COUNTS.items()):
+            if (name := f"{side}_{what}") in own[0]:
                 whole[name] = combine(counts[name] for counts in own)
         if all(counts.get("held_out") for counts in own):
             whole["held_out"] = True
@@ -100,7 +98,7 @@ def _parts(datasets: Sequence[Artifact]) -> list[_Part]:
     for dataset in datasets:
         splits = list(split_sizes(dataset))
         for split in {"valid", "test"}.intersection(splits):
-            if (content := (split, _hash_pairs(dataset, split))) in seen:
+            if (content := (split, _hash_rows(dataset, split))) in seen:
                 splits.remove(split)
             seen.add(content)
         present = {
@@ -116,8 +114,9 @@ def _parts(datasets: Sequence[Artifact]) -> list[_Part]:
     return parts
 
 
-def _hash_pairs(dataset: Artifact, split: str) -> tuple[bytes, ...]:
-    digests = {name: hashlib.sha256() for name in COLUMNS if name not in (ID, CORPUS)}
+def _hash_rows(dataset: Artifact, split: str) -> tuple[bytes, ...]:
+    columns = schema_of(dataset.manifest.task).columns
+    digests = {name: hashlib.sha256() for name in columns if name not in (ID, CORPUS)}
     for batch in read_batches(dataset, split, list(digests)):
         for name, digest in digests.items():
             digest.update(hash_texts(batch[name]).tobytes())

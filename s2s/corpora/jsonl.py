@@ -1,7 +1,7 @@
 """JSON Lines: one object a line, whose fields are found as a table's columns are."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,21 +13,32 @@ from s2s.store.inputs import InputFile
 
 
 def read_jsonl(file: InputFile, reading: Reading) -> Iterator[Row]:
+    direction = direction_in(file.plain_name, reading.directions)
+
+    def find(fields: Sequence[str], where: str) -> Layout:
+        if layout := find_layout(fields, reading.columns, reading, where, direction):
+            return layout
+        raise S2SError(
+            f"{where}: found no {' and '.join(reading.columns or ('source', 'target'))} among the "
+            f"fields {', '.join(map(repr, fields[:8]))}; name the two with --columns"
+        )
+
+    return read_objects(file, reading, find)
+
+
+def read_objects(
+    file: InputFile, reading: Reading, find: Callable[[Sequence[str], str], Layout]
+) -> Iterator[Row]:
+    """`find` takes an object's fields, and where it is."""
     # The order of an object's fields means nothing, so the order in which they first came holds.
     ranks: dict[str, int] = {}
-    direction = direction_in(file.plain_name, reading.directions)
 
     @lru_cache(maxsize=1024)
     def plan(fields: tuple[str, ...]) -> tuple[Sequence[str], Layout]:
         for field in fields:
             ranks.setdefault(column_key(field), len(ranks))
         ordered = sorted(fields, key=lambda field: ranks[column_key(field)])
-        if layout := find_layout(ordered, reading.columns, reading, where, direction):
-            return ordered, layout
-        raise S2SError(
-            f"{where}: found no {' and '.join(reading.columns or ('source', 'target'))} among the "
-            f"fields {', '.join(map(repr, fields[:8]))}; name the two with --columns"
-        )
+        return ordered, find(ordered, where)
 
     for number, line in enumerate(file.lines(reading.encoding), 1):
         if not line.strip():
@@ -36,7 +47,7 @@ def read_jsonl(file: InputFile, reading: Reading) -> Iterator[Row]:
         record = _parse(line, where)
         fields, layout = plan(tuple(record))
         values = [record[field] for field in fields]
-        for place in layout.sides or layout.languages.values():
+        for place in layout.texts:
             if isinstance(values[place], list | dict | bool):
                 raise S2SError(f"{where}: {fields[place]!r} must be a string")
         yield from layout.rows([_text(value) for value in values], reading)

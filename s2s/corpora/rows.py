@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from s2s.corpora.languages import Direction, closest
 
 Row = dict[str, str]
-"""`source`, `target`, `source_lang` and `target_lang` ("" if unknown), then any metadata."""
+"""The columns of the task's schema, with "" for an unknown language; then any metadata."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,12 @@ class Reading:
     def afresh(self) -> "Reading":
         """The same settings, with nothing said yet."""
         return Reading(self.encoding, self.columns, self.directions)
+
+
+def note_lone_returns(lines: int, last: str, reading: Reading) -> None:
+    """A file of one line that holds carriage returns was probably meant to have more."""
+    if lines == 1 and "\r" in last:
+        reading.note("carriage returns kept as text: only LF or CRLF ends a line", last.count("\r"))
 
 
 def pair_row(source: str, target: str, direction: Direction) -> Row:

@@ -9,18 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from s2s.corpora.hashes import HashSet
+from s2s.corpora.hashes import NO_HASHES, HashSet
 from s2s.corpora.languages import UNKNOWN, Direction, show
-from s2s.corpora.survey import (
-    COLUMNS,
-    PAIR_HASH,
-    REASON,
-    SOURCE_HASH,
-    SPLIT,
-    TARGET_HASH,
-    TOKEN_COLUMNS,
-    Survey,
-)
+from s2s.corpora.survey import PAIR_HASH, REASON, SOURCE_HASH, SPLIT, TARGET_HASH, UNIT, Survey
 from s2s.progress import progress
 from s2s.schema import SPLITS
 from s2s.store.publish import Draft
@@ -40,7 +31,7 @@ class Splitter:
         drop_overlap: bool,
     ) -> None:
         """`direction` is given to the rows that have none."""
-        self._survey = survey
+        self._survey, self._schema = survey, survey.schema
         self._held_out = held_out
         self._direction = direction
         self._drop_duplicates = drop_duplicates
@@ -68,7 +59,7 @@ class Splitter:
             for split, batch in self._batches():
                 writers[split].write(batch)
                 done = sum(writer.rows for writer in writers.values())
-                update(done, f"{done:,} pairs")
+                update(done, f"{done:,} {self._schema.unit}s")
 
     def _batches(self) -> Iterator[tuple[str, pa.RecordBatch]]:
         """Each split's rows, in the order that they were read."""
@@ -90,20 +81,20 @@ class Splitter:
         """The manifest's statistics, after `write`."""
         splits: dict[str, dict[str, Any]] = {}
         for split in filter(self._counts.__contains__, SPLITS):
-            pairs = sorted(self._directions[split].items())
             splits[split] = dict(self._counts[split])
-            splits[split]["pairs"] = {show(direction): count for direction, count in pairs}
+            if pairs := sorted(self._directions[split].items()):
+                splits[split]["pairs"] = {show(direction): count for direction, count in pairs}
             if split in self._held_out:
-                splits[split] |= {"held_out": True, "in_train": 0}
-            elif split != "train" and "train" in self._counts:
-                sources = np.concatenate(self._survey.sources[split])
+                splits[split]["held_out"] = True
+            if split != "train" and "train" in self._counts:
+                sources = np.concatenate([NO_HASHES, *self._survey.sources.get(split, ())])
                 splits[split]["in_train"] = int(self._given.has_met(sources).sum())
         if "train" in splits:
             splits["train"]["duplicates"] = splits["train"].pop("duplicates", 0)
         if self._reasons:
             splits[REJECTED] = dict(self._counts[REJECTED]) | {"reasons": dict(self._reasons)}
         directions = {direction for counts in self._directions.values() for direction in counts}
-        return {"splits": splits, "pairs": sorted(map(list, directions))}
+        return {"splits": splits} | ({"pairs": sorted(map(list, directions))} if directions else {})
 
     def _route(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
         """Each row's split, and its reason if it is rejected."""
@@ -117,10 +108,12 @@ class Splitter:
         repeated[fit] = self._repeats.meet(batch[PAIR_HASH].to_numpy()[fit])
         if self._drop_duplicates:
             reasons[repeated] = DUPLICATE
-        if self._drop_overlap:
-            reasons[fit & self._given.holds(sources)] = OVERLAP
         for split, held in self._held_out.items():
-            splits[held.holds(sources)] = split
+            splits[held.holds(batch[UNIT].to_numpy())] = split
+        if self._drop_overlap:
+            # Runs that are held out are among the given sources themselves.
+            exposed = fit & (splits == "train") if self._schema.continuous else fit
+            reasons[exposed & self._given.holds(sources)] = OVERLAP
         if self._both_ways:
             for held in self._held_out.values():
                 reasons[fit & (splits == "train") & held.holds(targets)] = MIRRORED
@@ -136,12 +129,13 @@ class Splitter:
         names = set(batch.schema.names)
         columns = {
             name: batch[name] if name in names else blank
-            for name in (*COLUMNS, *self._survey.metadata)
+            for name in (*self._schema.columns, *self._survey.metadata)
         }
         if self._direction != UNKNOWN:
-            for name, language in zip(("source_lang", "target_lang"), self._direction, strict=True):
+            for name, language in zip(self._schema.languages, self._direction, strict=True):
                 columns[name] = pa.repeat(language, batch.num_rows)
-        return pa.record_batch(columns | {it: batch[it] for it in TOKEN_COLUMNS if it in names})
+        tokens = {name: batch[name] for name in self._schema.token_columns if name in names}
+        return pa.record_batch(columns | tokens)
 
     def _rejected(self, rows: pa.RecordBatch, reasons: np.ndarray) -> pa.RecordBatch:
         self._counts[REJECTED]["rows"] += rows.num_rows
@@ -150,9 +144,11 @@ class Splitter:
 
     def _count(self, split: str, rows: pa.RecordBatch) -> None:
         self._counts[split]["rows"] += rows.num_rows
-        for side in ("source", "target"):
+        for side in self._schema.texts:
             self._counts[split][f"{side}_characters"] += pc.sum(pc.utf8_length(rows[side])).as_py()
-        sources, targets = rows["source_lang"], rows["target_lang"]
+        if not self._schema.languages:
+            return
+        sources, targets = (rows[name] for name in self._schema.languages)
         for source in sources.unique():
             for found in targets.filter(pc.equal(sources, source)).value_counts().to_pylist():
                 self._directions[split][source.as_py(), found["values"]] += found["counts"]

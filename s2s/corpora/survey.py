@@ -1,32 +1,32 @@
 """The first pass over the corpora: read and check every row, and learn what splitting needs."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from s2s.corpora.cleaning import Limits
+from s2s.corpora.cleaning import Limits, are_blank
 from s2s.corpora.formats import Corpus
-from s2s.corpora.hashes import Candidates, combine, hash_texts
+from s2s.corpora.hashes import Candidates, HashSet, combine, hash_texts, hold_out, hold_out_runs
 from s2s.corpora.languages import UNKNOWN, Direction, show
 from s2s.corpora.rows import Row
 from s2s.errors import S2SError
 from s2s.progress import progress
-from s2s.schema import CORPUS, ID, OUTPUT, SCORE, SPLITS
+from s2s.schema import CORPUS, ID, LOG_PROB, OUTPUT, SCORE, SPLITS, TOKEN_COUNT, TaskSchema
 from s2s.store.spool import Spool
 
-COLUMNS = (ID, CORPUS, "source", "target", "source_lang", "target_lang")
-TOKEN_COLUMNS = ("source_ids", "target_ids")
 REASON = "reason"
 MAX_METADATA_COLUMNS = 256
 MAX_DIRECTIONS = 10_000
 
 # Columns that exist only between the two passes. No metadata column starts with a space.
 SPLIT, SOURCE_HASH, TARGET_HASH, PAIR_HASH = " split", " source", " target", " pair"
+UNIT = " unit"
+"""What is held out as one: all rows with a source, or in running text a row by its number."""
 
-_TAKEN = (ID, CORPUS, OUTPUT, SCORE, REASON, "split", *TOKEN_COLUMNS)
+_TAKEN = (ID, CORPUS, OUTPUT, SCORE, LOG_PROB, TOKEN_COUNT, REASON, "split")
 _BATCH_ROWS = 8192
 _BATCH_CHARACTERS = 4 << 20
 
@@ -34,8 +34,8 @@ _BATCH_CHARACTERS = 4 << 20
 class Survey:
     """Reads corpora into a spool. What it keeps in memory is 8 bytes for each training row."""
 
-    def __init__(self, spool: Spool, limits: Limits, candidates: int) -> None:
-        self.spool = spool
+    def __init__(self, schema: TaskSchema, spool: Spool, limits: Limits, candidates: int) -> None:
+        self.schema, self.spool = schema, spool
         self.rows = 0
         self.metadata: dict[str, None] = {}
         """The names of the metadata columns, in order."""
@@ -45,32 +45,37 @@ class Survey:
         """Each split's directions, with the first corpus that has each."""
         self.candidates: dict[Direction, Candidates] = {}
         self.pairs: list[np.ndarray] = []
-        """Hashes of the pairs that are fit for training."""
+        """Hashes of the rows that are fit for training."""
         self.sources: dict[str, list[np.ndarray]] = {}
-        """Hashes of the sources in the valid and test splits that were given."""
+        """Hashes of the sources in the valid and test splits that training may also have."""
         self._limits = limits
         self._capacity = candidates
+        self._train_rows = 0
 
     def read(self, corpus: Corpus) -> None:
         reading = corpus.reading
         counts: Counter[Direction] = Counter()
+        unit, has_text = self.schema.unit, not self.schema.continuous
         with progress(corpus.name) as update:
             for rows in _batches(corpus.read(reading)):
-                directions = [(row["source_lang"], row["target_lang"]) for row in rows]
-                self._add(corpus, self._columns(corpus, rows, counts.total()), directions)
-                counts.update(directions)
-                update(counts.total(), f"{counts.total():,} pairs")
-        if not counts:
+                batch = self._columns(corpus, rows, counts.total())
+                counts.update(self._add(corpus, batch))
+                has_text = has_text or not are_blank(batch[self.schema.input]).all()
+                update(counts.total(), f"{counts.total():,} {unit}s")
+        if not (counts and has_text):
             said = [f"{what}: {count:,}" for what, count in reading.notes.items()]
-            causes = "; ".join(["no pairs found", *said, *reading.remarks[-1:]])
+            causes = "; ".join(
+                [f"no {'text' if counts else unit + 's'} found", *said, *reading.remarks[-1:]]
+            )
             raise S2SError(f"{' and '.join(corpus.files)}: {causes}")
+        by_direction = {show(direction): count for direction, count in counts.items()}
         self.corpora.append(
             {
                 "name": corpus.name,
                 "split": corpus.split,
                 "format": corpus.format,
                 "files": corpus.files,
-                "rows": {show(direction): count for direction, count in counts.items()},
+                "rows": by_direction if self.schema.languages else counts.total(),
                 "notes": reading.notes,
             }
             | ({"remarks": reading.remarks} if reading.remarks else {})
@@ -78,10 +83,29 @@ class Survey:
 
     def take(self, corpus: Corpus, batch: pa.RecordBatch) -> None:
         """Add rows of an existing dataset, which keep their ids and any token ids."""
-        own = (*COLUMNS, *TOKEN_COLUMNS)
+        own = (*self.schema.columns, *self.schema.token_columns)
         self.metadata |= dict.fromkeys(name for name in batch.schema.names if name not in own)
-        languages = (batch[name].to_pylist() for name in ("source_lang", "target_lang"))
-        self._add(corpus, batch, list(zip(*languages, strict=True)))
+        self._add(corpus, batch)
+
+    def hold_out(self, splits: Sequence[str], size: int | None) -> Mapping[str, HashSet]:
+        """The `UNIT` of each training row that goes to one of `splits` instead."""
+        if not (splits and self.schema.continuous):
+            return hold_out(list(self.candidates.values()), splits, size)
+        held = hold_out_runs(self._train_rows, splits, size)
+        for batch in self.spool:
+            if batch[SPLIT][0].as_py() == "train":
+                fit = batch[REASON].to_numpy(zero_copy_only=False) == ""
+                for split, units in held.items():
+                    rows = batch.filter(fit & units.holds(batch[UNIT].to_numpy()))
+                    self._note_sources(split, rows, rows[SOURCE_HASH].to_numpy())
+        return held
+
+    def _telling(self, batch: pa.RecordBatch) -> np.ndarray:
+        """Which rows count as repeats, if they are. A blank line of running text does not."""
+        return ~(are_blank(batch[self.schema.input]) & self.schema.continuous)
+
+    def _note_sources(self, split: str, batch: pa.RecordBatch, hashes: np.ndarray) -> None:
+        self.sources.setdefault(split, []).append(hashes[self._telling(batch)])
 
     def _columns(self, corpus: Corpus, rows: list[Row], before: int) -> pa.RecordBatch:
         columns = {
@@ -91,9 +115,9 @@ class Survey:
         for name in dict.fromkeys(
             name for names in dict.fromkeys(map(tuple, rows)) for name in names
         ):
-            column = f"original_{name}" if name in _TAKEN else name
+            column = f"original_{name}" if name in (*_TAKEN, *self.schema.token_columns) else name
             columns[column] = [row.get(name, "") for row in rows]
-            if column not in COLUMNS:
+            if column not in self.schema.columns:
                 self.metadata[column] = None
             if len(self.metadata) > MAX_METADATA_COLUMNS:
                 raise S2SError(
@@ -102,8 +126,17 @@ class Survey:
                 )
         return pa.record_batch({name: pa.array(it, pa.string()) for name, it in columns.items()})
 
-    def _add(self, corpus: Corpus, batch: pa.RecordBatch, directions: list[Direction]) -> None:
-        sources, targets = hash_texts(batch["source"]), hash_texts(batch["target"])
+    def _add(self, corpus: Corpus, batch: pa.RecordBatch) -> list[Direction]:
+        """Returns each row's direction."""
+        schema = self.schema
+        directions = [UNKNOWN] * batch.num_rows
+        if schema.languages:
+            directions = list(zip(*(batch[it].to_pylist() for it in schema.languages), strict=True))
+        hashes = {name: hash_texts(batch[name]) for name in {schema.input, schema.reference}}
+        sources, targets = hashes[schema.input], hashes[schema.reference]
+        units = sources
+        if schema.continuous:
+            units = np.arange(self._train_rows, self._train_rows + batch.num_rows, dtype=np.uint64)
         numbers = {direction: number for number, direction in enumerate(dict.fromkeys(directions))}
         known = self.directions[corpus.split]
         for direction in numbers:
@@ -118,26 +151,29 @@ class Survey:
         languages = hash_texts(pa.array([target for _, target in numbers]))[numbered]
         pairs = combine(combine(sources, targets), languages)
         if corpus.split == "train":
-            faults = self._limits.faults(batch)
+            faults = self._limits.faults(batch, schema)
             fit = faults == ""
-            self.pairs.append(pairs[fit])
+            self.pairs.append(pairs[fit & self._telling(batch)])
+            self._train_rows += batch.num_rows
             for direction, number in numbers.items():
                 candidates = self.candidates.setdefault(direction, Candidates(self._capacity))
                 candidates.add(sources[fit & (numbered == number)])
         else:
             faults = np.full(batch.num_rows, "", object)
-            self.sources.setdefault(corpus.split, []).append(sources)
+            self._note_sources(corpus.split, batch, sources)
         extra = {
             REASON: pa.array(faults, pa.string()),
             SPLIT: pa.repeat(corpus.split, batch.num_rows),
             SOURCE_HASH: pa.array(sources),
             TARGET_HASH: pa.array(targets),
             PAIR_HASH: pa.array(pairs),
+            UNIT: pa.array(units),
         }
         for name, column in extra.items():
             batch = batch.append_column(name, column)
         self.spool.add(batch)
         self.rows += batch.num_rows
+        return directions
 
     def settle_directions(self, asked: bool) -> Direction:
         """Refuse splits that disagree. Return the direction of the rows that name none."""

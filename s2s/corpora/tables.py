@@ -1,9 +1,10 @@
 """TSV, which has no quoting, and CSV, which has; with a header or without."""
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
 
 from s2s.corpora.columns import Layout, find_layout, sides_named
@@ -20,7 +21,7 @@ HEAD_LINES = 100
 Record = tuple[int, list[str]]
 """A line number, and the cells of the record that starts there."""
 
-_TITLE_LINES = 5
+TITLE_LINES = 5
 # The csv module would end a record at a lone CR. No decoded text holds a surrogate.
 _CR = "\ud800"
 
@@ -38,6 +39,12 @@ class Dialect:
         for number, cells in split:
             if any(map(str.strip, cells)):
                 yield number, [cell.strip() for cell in cells] if self.padded else cells
+
+    def sample(self, head: Sequence[str]) -> list[Record]:
+        records: list[Record] = []
+        with suppress(S2SError):  # It may be the wrong dialect, or `head` may end inside quotes.
+            records.extend(self.records(head, ""))
+        return records
 
     def _split(self, lines: Iterable[str]) -> Iterator[Record]:
         return enumerate((line.split(self.separator) for line in lines), 1)
@@ -62,41 +69,59 @@ class Dialect:
             ) from error
 
 
-_TSV = Dialect("\t", quoted=False)
-_CSVS = [Dialect(separator) for separator in ",;\t|"]
+TSV = Dialect("\t", quoted=False)
+CSVS = [Dialect(separator) for separator in ",;\t|"]
+
+
+@dataclass(frozen=True)
+class Table:
+    """What a file's first lines show it to be."""
+
+    dialect: Dialect
+    layout: Layout
+    start: int = 0
+    """The line of the header, if there is one."""
+    header: Sequence[str] = ()
+
+    @classmethod
+    def under(
+        cls,
+        dialect: Dialect,
+        sample: list[Record],
+        header: Record,
+        layout: Layout,
+        reading: Reading,
+    ) -> "Table":
+        number, names = header
+        padded = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
+        if titles := sum(line < number for line, _ in sample):
+            reading.note("title rows skipped above the header", titles)
+        names = [name.strip() for name in names] if padded else names
+        return cls(replace(dialect, padded=padded), layout, number, names)
 
 
 def read_tsv(file: InputFile, reading: Reading) -> Iterator[Row]:
-    return _read_table(file, reading, [_TSV, *_CSVS], headerless=[_TSV])
+    return read_table(file, reading, partial(_find_pairs, [TSV]))
 
 
 def read_csv(file: InputFile, reading: Reading) -> Iterator[Row]:
-    return _read_table(file, reading, _CSVS, headerless=_CSVS)
+    return read_table(file, reading, partial(_find_pairs, CSVS))
 
 
-def _read_table(
-    file: InputFile, reading: Reading, dialects: Sequence[Dialect], headerless: Sequence[Dialect]
+def read_table(
+    file: InputFile, reading: Reading, find: Callable[[InputFile, Sequence[str], Reading], Table]
 ) -> Iterator[Row]:
-    """A header settles which of `dialects` it is; a table that has none is one of `headerless`."""
+    """`find` is shown the file's first lines."""
     lines = file.lines(reading.encoding)
     head = list(islice(lines, HEAD_LINES))
-    samples = {dialect: _sample(dialect, head) for dialect in dialects}
     if not any(line.strip() for line in head) and len(head) < HEAD_LINES:
         return
-    if found := _find_header(file, samples, reading, reading.columns):
-        dialect, (start, header), layout = found
-        if _could_be_words(header):
-            reading.remark(
-                f"line {start} ({_shown(header)}) is taken as a header of languages; "
-                "if it is a pair, give --columns source target"
-            )
-    else:
-        _refuse_another_header(file, samples, reading)
-        dialect, layout = _without_header(file, {it: samples[it] for it in headerless}, reading)
-        start, header = 0, []
-    needed, width = layout.needed, layout.width
+    table = find(file, head, reading)
+    dialect, layout = table.dialect, table.layout
+    needed, width = max(layout.texts) + 1, layout.width
     for number, cells in dialect.records(chain(head, lines), file.name):
-        if number <= start or cells[:width] == header:  # Files joined by `cat` repeat it.
+        # Files joined by `cat` repeat the header.
+        if number <= table.start or cells[:width] == table.header:
             continue
         if len(cells) != width:
             if len(cells) < needed or any(map(str.strip, cells[width:])):
@@ -107,21 +132,31 @@ def _read_table(
         yield from layout.rows(cells, reading)
 
 
-def _sample(dialect: Dialect, head: Sequence[str]) -> list[Record]:
-    records: list[Record] = []
-    with suppress(S2SError):  # It may be the wrong dialect, or `head` may end inside quotes.
-        records.extend(dialect.records(head, ""))
-    return records
+def _find_pairs(
+    dialects: Sequence[Dialect], file: InputFile, head: Sequence[str], reading: Reading
+) -> Table:
+    """A header settles the dialect; a table that has none is in one of `dialects`."""
+    samples = {dialect: dialect.sample(head) for dialect in [*dialects, *CSVS]}
+    if table := _find_header(file, samples, reading, reading.columns):
+        if _could_be_words(table.header):
+            reading.remark(
+                f"line {table.start} ({shown(table.header)}) is taken as a header of languages; "
+                "if it is a pair, give --columns source target"
+            )
+        return table
+    _refuse_another_header(file, samples, reading)
+    dialect, first = without_header(file, {it: samples[it] for it in dialects}, reading)
+    return Table(dialect, _unnamed_layout(file, first, reading))
 
 
-def _filled(cells: Sequence[str]) -> int:
+def filled(cells: Sequence[str]) -> int:
     """The number of cells up to the last that holds anything."""
     return max(place for place, cell in enumerate(cells, 1) if cell.strip())
 
 
 def _find_header(
     file: InputFile, samples: dict[Dialect, list[Record]], reading: Reading, chosen: Sequence[str]
-) -> tuple[Dialect, Record, Layout] | None:
+) -> Table | None:
     """The first record that names the columns, if what is above it can be a title.
 
     A title is narrower, or else short and above a header that could be nothing else.
@@ -131,17 +166,13 @@ def _find_header(
     for dialect, records in samples.items():
         widest = 1
         for number, cells in records:
-            width = _filled(cells)
-            if width <= widest and (number > _TITLE_LINES or sides_named(cells) < 2):
+            width = filled(cells)
+            if width <= widest and (number > TITLE_LINES or sides_named(cells) < 2):
                 continue
             widest, where, names = max(width, widest), f"{file.name}:{number}", cells[:width]
             layout = find_layout(names, chosen, reading, where, direction)
             if layout and (not by_number or _names_columns(names, reading)):
-                padded = all(name.startswith(" ") for name in names[1:])
-                if titles := sum(line < number for line, _ in records):
-                    reading.note("title rows skipped above the header", titles)
-                header = [name.strip() for name in names] if padded else names
-                return replace(dialect, padded=padded), (number, header), layout
+                return Table.under(dialect, records, (number, names), layout, reading)
     return None
 
 
@@ -156,10 +187,9 @@ def _refuse_another_header(
     """Names in `--columns` cannot stand for a missing header if the table plainly has one."""
     if all(map(str.isdecimal, reading.columns)):
         return
-    if found := _find_header(file, samples, reading.afresh(), ()):
-        _, record, _ = found
-        if not (_could_be_words(record[1]) and sides_named(reading.columns) == 2):
-            raise _no_columns(file, record, reading)
+    table = _find_header(file, samples, reading.afresh(), ())
+    if table and not (_could_be_words(table.header) and sides_named(reading.columns) == 2):
+        raise _no_columns(file, (table.start, list(table.header)), reading)
 
 
 def _names_columns(cells: Sequence[str], reading: Reading) -> bool:
@@ -169,9 +199,11 @@ def _names_columns(cells: Sequence[str], reading: Reading) -> bool:
         return True
 
 
-def _without_header(
+def without_header(
     file: InputFile, samples: dict[Dialect, list[Record]], reading: Reading
-) -> tuple[Dialect, Layout]:
+) -> tuple[Dialect, Record]:
+    """The likeliest dialect, and the first record."""
+
     def fitness(dialect: Dialect) -> tuple[int, int]:
         """The most rows of one width; then the fewest cuts before a space, as in "Yes, sir"."""
         rows = [cells for _, cells in samples[dialect]]
@@ -182,10 +214,14 @@ def _without_header(
     if not samples[dialect]:  # Reading it says why.
         next(dialect.records(file.lines(reading.encoding), file.name), None)
         raise S2SError(f"{file.name}: no table starts in its first {HEAD_LINES} lines")
-    number, cells = first = samples[dialect][0]
+    return dialect, samples[dialect][0]
+
+
+def _unnamed_layout(file: InputFile, first: Record, reading: Reading) -> Layout:
+    number, cells = first
     where, chosen = f"{file.name}:{number}", reading.columns
     direction = direction_in(file.plain_name, reading.directions)
-    width = max(2, _filled(cells))
+    width = max(2, filled(cells))
     layout = None
     if "".join(chosen).isdecimal():
         layout = find_layout([""] * len(cells), chosen, reading, where, direction)
@@ -195,17 +231,17 @@ def _without_header(
         layout = find_layout(["source", "target"], (), reading, where, direction)
     if layout is None:
         raise _no_columns(file, first, reading)
-    reading.remark(f"no header found, so line {number} is a pair: {_shown(cells[:width])}")
-    return dialect, layout
+    reading.remark(f"no header found, so line {number} is a pair: {shown(cells[:width])}")
+    return layout
 
 
 def _looks_quoted(cell: str) -> bool:
     return cell[:1] == '"' == cell[-1] and '""' in cell and '"' not in cell[1:-1].replace('""', "")
 
 
-def _shown(cells: Sequence[str]) -> str:
-    shown = [repr(cell if len(cell) <= 24 else f"{cell[:21]}...") for cell in cells[:6]]
-    return ", ".join(shown + ["..."] * (len(cells) > 6))
+def shown(cells: Sequence[str]) -> str:
+    short = [repr(cell if len(cell) <= 24 else f"{cell[:21]}...") for cell in cells[:6]]
+    return ", ".join(short + ["..."] * (len(cells) > 6))
 
 
 def _no_columns(file: InputFile, first: Record, reading: Reading) -> S2SError:
@@ -217,7 +253,7 @@ def _no_columns(file: InputFile, first: Record, reading: Reading) -> S2SError:
     else:
         remedy = "name the source and the target with --columns, by header or by number from 1"
     wanted = f"columns {' and '.join(reading.columns)}" if reading.columns else "source and target"
-    return S2SError(f"{file.name}:{number}: found no {wanted} among {_shown(cells)}; {remedy}")
+    return S2SError(f"{file.name}:{number}: found no {wanted} among {shown(cells)}; {remedy}")
 
 
 def _ragged(where: str, count: int, width: int, dialect: Dialect) -> S2SError:

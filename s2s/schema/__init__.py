@@ -12,6 +12,11 @@ CORPUS = "corpus"
 OUTPUT = "output"
 SCORE = "score"
 
+# A language model's input, and what scoring adds to it.
+TEXT = "text"
+LOG_PROB = "log_prob"
+TOKEN_COUNT = "token_count"
+
 
 @dataclass(frozen=True)
 class TaskSchema:
@@ -21,10 +26,27 @@ class TaskSchema:
     """The column that its output is scored against."""
     metrics: tuple[str, ...]
     """What `score` reports by default. The first one ranks checkpoints."""
+    texts: tuple[str, ...]
+    """The columns of text, which `tokenize` turns into ids."""
+    unit: str
+    """What a row is called."""
+    continuous: bool = False
+    """Whether the rows in order are one running text, of which even blank ones are part."""
+    languages: tuple[str, ...] = ()
+    """The columns that name the language of the input and of the reference, if it has them."""
     groups: tuple[str, ...] = ()
     """Columns whose values split the rows into sets that are scored apart."""
     language: str | None = None
     """The column that names the language of the reference, where it is known."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those of every row that `prepare` writes."""
+        return tuple(dict.fromkeys((ID, CORPUS, self.input, self.reference, *self.languages)))
+
+    @property
+    def token_columns(self) -> tuple[str, ...]:
+        return tuple(f"{text}_ids" for text in self.texts)
 
 
 SCHEMAS = {
@@ -32,10 +54,20 @@ SCHEMAS = {
         input="source",
         reference="target",
         metrics=("bleu", "chrf"),
+        texts=("source", "target"),
+        unit="pair",
+        languages=("source_lang", "target_lang"),
         groups=("source_lang", "target_lang"),
         language="target_lang",
     ),
-    "lm": TaskSchema(input="text", reference="text", metrics=("perplexity", "bits_per_byte")),
+    "lm": TaskSchema(
+        input=TEXT,
+        reference=TEXT,
+        metrics=("perplexity", "bits_per_byte"),
+        texts=(TEXT,),
+        unit="line",
+        continuous=True,
+    ),
 }
 
 

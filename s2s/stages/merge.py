@@ -11,6 +11,7 @@ import pyarrow as pa
 from s2s.corpora.joining import check_joinable, join_datasets
 from s2s.corpora.report import report_splits
 from s2s.errors import S2SError
+from s2s.schema import schema_of
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.publish import Draft, Recipe, publish
 from s2s.store.shards import ShardWriter, read_batches, split_sizes
@@ -23,6 +24,7 @@ BLOCK_ROWS = 8192
 """About this many rows of hypotheses are in memory at a time."""
 
 _MOST_NAMED = 8
+_OF_SHARDS = ("rows_of_whole", "file_hashes")
 
 
 def merge(*artifacts: PathLike, output: PathLike | None = None) -> Artifact:
@@ -54,7 +56,7 @@ def _merge_datasets(datasets: Sequence[Artifact], output: PathLike | None) -> Ar
     inputs = {f"dataset {number}": dataset for number, dataset in enumerate(datasets, 1)}
     recipe = Recipe("merge", REVISION, "dataset", datasets[0].manifest.task, inputs=inputs)
     whole = publish(recipe, output, write)
-    report_splits(whole.manifest.details["splits"], command="prepare ")
+    report_splits(whole.manifest.details["splits"], schema_of(recipe.task), command="prepare ")
     return whole
 
 
@@ -66,6 +68,7 @@ def _merge_shards(given: Sequence[Artifact], output: PathLike | None) -> Artifac
         with ShardWriter(draft, first.options["split"]) as writer:
             for batch in _interleaved(shards, first.options["split"]):
                 writer.write(batch)
+        draft.details |= {k: v for k, v in first.details.items() if k not in _OF_SHARDS}
         log.info("%s rows from %d shards", f"{writer.rows:,}", len(shards))
 
     options = {name: value for name, value in first.options.items() if name != "shard"}

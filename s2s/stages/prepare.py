@@ -9,14 +9,14 @@ from typing import Any
 
 from s2s.corpora.cleaning import MAX_LENGTH, MAX_RATIO, Limits
 from s2s.corpora.formats import find_corpora
-from s2s.corpora.hashes import HELD_OUT_ROWS, hold_out
+from s2s.corpora.hashes import HELD_OUT_ROWS
 from s2s.corpora.languages import parse_directions, show
 from s2s.corpora.report import report_corpora, report_splits, why_dropped
 from s2s.corpora.rows import Reading
 from s2s.corpora.splitting import REJECTED, Splitter
 from s2s.corpora.survey import Survey
 from s2s.errors import S2SError
-from s2s.schema import SPLITS, schema_of
+from s2s.schema import SPLITS, TaskSchema, schema_of
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.inputs import InputFile, Paths, gather_inputs, list_paths
 from s2s.store.publish import Draft, Recipe, publish
@@ -37,8 +37,8 @@ def prepare(
     columns: Sequence[str] = (),
     format: str | None = None,
     encoding: str = "utf-8",
-    max_length: int = MAX_LENGTH,
-    max_ratio: float = MAX_RATIO,
+    max_length: int | None = None,
+    max_ratio: float | None = None,
     held_out: int | None = None,
     drop_duplicates: bool = False,
     drop_overlap: bool = False,
@@ -47,36 +47,41 @@ def prepare(
     """Read files, pipes, URLs or artifacts into a dataset. The options are the command's.
 
     >>> dataset = prepare("translate", train=["train.en", "train.de"], test="test.tsv")
+    >>> dataset = prepare("lm", train="train.txt")
     """
-    schema_of(task)
+    schema = schema_of(task)
     paths = dict(zip(SPLITS, map(list_paths, (train, valid, test)), strict=True))
     if not any(paths.values()):
         raise S2SError("nothing to read; give --train, or --test alone for an evaluation set")
     if held_out is not None and held_out < 0:
-        raise S2SError(f"--held-out {held_out}: give a number of sources, or 0 for none")
+        raise S2SError(f"--held-out {held_out}: give a number of rows, or 0 for none")
     with suppress(LookupError):  # The line reader explains an unknown one.
         encoding = codecs.lookup(encoding).name
     reading = Reading(encoding, tuple(columns), parse_directions(langs))
-    limits = Limits(max_length, float(max_ratio))
+    _refuse_unused(task, schema, reading, max_ratio)
+    if max_length is None:  # Running text is cut into windows, so no line is too long for it.
+        max_length = 0 if schema.continuous else MAX_LENGTH
+    limits = Limits(max_length, float(MAX_RATIO if max_ratio is None else max_ratio))
     missing = [split for split in SPLITS if paths["train"] and not paths[split] and held_out != 0]
 
     def write(draft: Draft) -> None:
         with Spool(draft.folder) as spool:
-            survey = Survey(spool, limits, len(SPLITS) * (held_out or HELD_OUT_ROWS))
+            survey = Survey(schema, spool, limits, len(SPLITS) * (held_out or HELD_OUT_ROWS))
             for corpus in corpora:
                 survey.read(corpus)
             direction = survey.settle_directions(asked=bool(reading.directions))
-            held = hold_out(list(survey.candidates.values()), missing, held_out)
+            held = survey.hold_out(missing, held_out)
             splitter = Splitter(survey, held, direction, drop_duplicates, drop_overlap)
             splitter.write(draft)
         draft.details = splitter.details() | {"corpora": survey.corpora}
         if paths["train"] and "train" not in draft.details["splits"]:
             dropped = why_dropped(draft.details["splits"][REJECTED]["reasons"])
-            raise S2SError(f"{' '.join(corpora[0].files)}: no training pair is left: {dropped}")
+            files = " ".join(corpora[0].files)
+            raise S2SError(f"{files}: no training {schema.unit} is left: {dropped}")
 
     with gather_inputs([path for split in SPLITS for path in paths[split]]) as found:
         inputs = {split: [found[path] for path in paths[split]] for split in SPLITS}
-        corpora = find_corpora(inputs, format, reading)
+        corpora = find_corpora(task, inputs, format, reading)
         items = [item for corpus in corpora for item in corpus.inputs]
         options = asdict(limits) | {
             "corpora": [corpus.options for corpus in corpora],
@@ -95,13 +100,23 @@ def prepare(
         hashes = [item.sha256 for item in items if isinstance(item, InputFile)]
         recipe = Recipe("prepare", REVISION, "dataset", task, options, artifacts, hashes)
         dataset = publish(recipe, output, write)
-    report_corpora(dataset.manifest.details)
+    report_corpora(dataset.manifest.details, schema)
     for direction in reading.directions:
         if list(direction) not in dataset.manifest.details["pairs"]:
             log.warning("--langs asks for %s, but no corpus has it", show(direction))
-    _warn_of_unturned(dataset.manifest.details, asked=bool(reading.directions))
-    report_splits(dataset.manifest.details["splits"], missing)
+    if schema.languages:
+        _warn_of_unturned(dataset.manifest.details, asked=bool(reading.directions))
+    report_splits(dataset.manifest.details["splits"], schema, missing)
     return dataset
+
+
+def _refuse_unused(task: str, schema: TaskSchema, reading: Reading, ratio: float | None) -> None:
+    if reading.directions and not schema.languages:
+        raise S2SError(f"--langs is for pairs, which {task} has none of; --columns picks a side")
+    if len(schema.texts) == 1 and ratio is not None:
+        raise S2SError(f"--max-ratio is for pairs, which {task} has none of")
+    if len(schema.texts) == 1 and len(reading.columns) > 1:
+        raise S2SError(f"--columns {' '.join(reading.columns)}: {task} reads one column")
 
 
 def _warn_of_unturned(details: dict[str, Any], asked: bool) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from s2s.errors import S2SError, unknown_name
 from s2s.progress import progress
-from s2s.schema import SPLITS
+from s2s.schema import SPLITS, TaskSchema, schema_of
 from s2s.stages.convert import resolve
 from s2s.stages.tokenize_languages import check_languages, target_languages
 from s2s.store.artifact import Artifact, PathLike
@@ -24,15 +24,13 @@ from s2s.text.vocabulary import MAX_SIZE, train_tokenizer
 
 log = logging.getLogger(__name__)
 
-REVISION = 2
+REVISION = 3
 DEFAULT_TYPE = "bpe"
 SAMPLE_BYTES = 32 << 20
 """About this much training text, drawn evenly from all shards, is what a vocabulary is fit to."""
 
-_SIDES = ("source", "target")
 _LOSSES = ("rows_with_unk", "unknown_characters")
 _NOTED_CHARACTERS = 20
-_ID_COLUMNS = ("source_ids", "target_ids")
 # Sources this short on average, with few spaces and few distinct characters, are single words.
 _WORD_CHARACTERS, _WORD_SPACES, _WORD_ALPHABET = 16, 0.2, 256
 
@@ -45,19 +43,21 @@ def tokenize(
     like: PathLike | None = None,
     output: PathLike | None = None,
 ) -> Artifact:
-    """Learn one vocabulary from both sides of the training split, or reuse that of `like`.
+    """Learn one vocabulary from all the text of the training split, or reuse that of `like`.
 
     `vocab_size` is a ceiling, `type` is bpe unless given, and `like` is a dataset, run or model.
 
     >>> tokenized = tokenize(prepare("translate", train=["train.en", "train.de"]), vocab_size=8000)
     """
     source = Artifact.open(dataset, "dataset")
+    schema = schema_of(source.manifest.task)
     options: dict[str, Any]
     if like is not None:
         if vocab_size is not None or type is not None:
             raise S2SError("--like reuses a tokenizer as it is; leave out --vocab-size and --type")
         reused = Tokenizer.load(Artifact.open(resolve(like), "dataset", "run", "model").path)
-        check_languages(source, reused, like)
+        if schema.languages:
+            check_languages(source, reused, like)
         reused.warns = False  # The report has the whole count.
         options = {"like": reused.digest}
     else:
@@ -73,10 +73,10 @@ def tokenize(
         options = {"type": type, "vocab_size": vocab_size}
 
     def write(draft: Draft) -> None:
-        tokenizer = reused or _learn(source, options["type"], vocab_size)
+        tokenizer = reused or _learn(source, schema, options["type"], vocab_size)
         tokenizer.save(draft.folder)
         draft.details = source.manifest.details | {
-            "splits": _write_splits(source, tokenizer, draft),
+            "splits": _write_splits(source, schema, tokenizer, draft),
             "tokenizer": {
                 "type": tokenizer.type,
                 "vocab_size": tokenizer.vocab_size,
@@ -88,38 +88,39 @@ def tokenize(
     task = source.manifest.task
     recipe = Recipe("tokenize", REVISION, "dataset", task, options, {"dataset": source})
     tokenized = publish(recipe, output, write)
-    _report(tokenized.manifest.details, vocab_size)
+    _report(tokenized.manifest.details, schema, vocab_size)
     return tokenized
 
 
-def _learn(dataset: Artifact, type: str, vocab_size: int | None) -> Tokenizer:
-    sources, targets = _sample(dataset)
+def _learn(dataset: Artifact, schema: TaskSchema, type: str, vocab_size: int | None) -> Tokenizer:
+    sample = _sample(dataset, schema.texts)
     languages = target_languages(dataset)
     with progress("learn the vocabulary"):
         return train_tokenizer(
-            sources + targets,
+            list(chain.from_iterable(sample)),
             type,
             vocab_size,
             languages if len(languages) > 1 else (),
-            spelling=_are_single_words(sources),
-            share=len(sources) / split_sizes(dataset)["train"],
+            spelling=_are_single_words(sample[0]),
+            share=len(sample[0]) / split_sizes(dataset)["train"],
+            words_only=schema.continuous and type == "word",
         )
 
 
-def _sample(dataset: Artifact) -> tuple[list[str], list[str]]:
-    """The sources and targets of a seeded sample of the training rows."""
+def _sample(dataset: Artifact, sides: Sequence[str]) -> list[list[str]]:
+    """Each of `sides` for a seeded sample of the training rows."""
     size = sum(
         pc.sum(pc.binary_length(column)).as_py()
-        for batch in read_batches(dataset, "train", _SIDES)
+        for batch in read_batches(dataset, "train", sides)
         for column in batch.columns
     )
     random = np.random.default_rng(0)
-    sources, targets = [], []
-    for batch in read_batches(dataset, "train", _SIDES):
+    sample: list[list[str]] = [[] for _ in sides]
+    for batch in read_batches(dataset, "train", sides):
         drawn = batch.filter(random.random(batch.num_rows) * size < SAMPLE_BYTES)
-        sources += drawn["source"].to_pylist()
-        targets += drawn["target"].to_pylist()
-    return sources, targets
+        for texts, column in zip(sample, drawn.columns, strict=True):
+            texts += column.to_pylist()
+    return sample
 
 
 def _are_single_words(texts: list[str]) -> bool:
@@ -130,9 +131,11 @@ def _are_single_words(texts: list[str]) -> bool:
     )
 
 
-def _write_splits(dataset: Artifact, tokenizer: Tokenizer, draft: Draft) -> dict[str, Any]:
+def _write_splits(
+    dataset: Artifact, schema: TaskSchema, tokenizer: Tokenizer, draft: Draft
+) -> dict[str, Any]:
     """Write every split with its ids; return the splits' statistics, token counts added."""
-    sizes = split_sizes(dataset)
+    sizes, sides = split_sizes(dataset), schema.texts
     statistics = {
         split: {name: value for name, value in kept.items() if name not in _LOSSES}
         for split, kept in dataset.manifest.details["splits"].items()
@@ -140,18 +143,18 @@ def _write_splits(dataset: Artifact, tokenizer: Tokenizer, draft: Draft) -> dict
     done = 0
     with progress("encode", total=sum(sizes.values())) as update:
         for split in sizes:
-            lengths = {f"{side}_{what}": 0 for what in ("tokens", "max_tokens") for side in _SIDES}
+            lengths = {f"{side}_{what}": 0 for what in ("tokens", "max_tokens") for side in sides}
             lost_rows, lost = 0, Counter[str]()
             with ShardWriter(draft, split) as writer:
-                for batch in _encoded_batches(dataset, split, tokenizer):
+                for batch in _encoded_batches(dataset, schema, split, tokenizer):
                     writer.write(batch)
-                    for side in _SIDES if split in SPLITS else ():
+                    for side in sides if split in SPLITS else ():
                         counts = pc.list_value_length(batch[f"{side}_ids"]).to_numpy()
                         longest = f"{side}_max_tokens"
                         lengths[f"{side}_tokens"] += int(counts.sum())
                         lengths[longest] = max(lengths[longest], int(counts.max()))
                     if split in SPLITS and tokenizer.conventions.unknown_id is not None:
-                        for characters in _losses(batch, tokenizer):
+                        for characters in _losses(batch, schema, tokenizer):
                             lost_rows += 1
                             lost.update(characters)
                     done += batch.num_rows
@@ -164,34 +167,38 @@ def _write_splits(dataset: Artifact, tokenizer: Tokenizer, draft: Draft) -> dict
     return statistics
 
 
-def _losses(batch: pa.RecordBatch, tokenizer: Tokenizer) -> Iterator[list[str]]:
+def _losses(batch: pa.RecordBatch, schema: TaskSchema, tokenizer: Tokenizer) -> Iterator[list[str]]:
     """For each row that holds <unk>, the characters that it stands for."""
     rows: dict[int, list[str]] = {}
-    for side in _SIDES:
+    for side in schema.texts:
         ids = batch[f"{side}_ids"]
         unknown = pc.equal(ids.flatten(), tokenizer.conventions.unknown_id)
         for row in pc.list_parent_indices(ids).filter(unknown).unique().to_pylist():
-            found = tokenizer.unknown_characters(batch[side][row].as_py(), side == "source")
+            found = tokenizer.unknown_characters(batch[side][row].as_py(), side != schema.reference)
             rows.setdefault(row, []).extend(found)
     yield from rows.values()
 
 
 def _encoded_batches(
-    dataset: Artifact, split: str, tokenizer: Tokenizer
+    dataset: Artifact, schema: TaskSchema, split: str, tokenizer: Tokenizer
 ) -> Iterator[pa.RecordBatch]:
     """Rejected rows are carried along as they are: no model reads them."""
     for batch in read_batches(dataset, split):
         if split in SPLITS:
-            batch = batch.select([name for name in batch.schema.names if name not in _ID_COLUMNS])
-            languages = batch["target_lang"].to_pylist()
-            sources = tokenizer.encode_source(batch["source"].to_pylist(), languages)
-            targets = tokenizer.encode_target(batch["target"].to_pylist())
-            for name, ids in zip(_ID_COLUMNS, (sources, targets), strict=True):
+            batch = batch.select(
+                [it for it in batch.schema.names if it not in schema.token_columns]
+            )
+            languages = batch[schema.language].to_pylist() if schema.language else None
+            for side, name in zip(schema.texts, schema.token_columns, strict=True):
+                if side == schema.reference:
+                    ids = tokenizer.encode_target(batch[side].to_pylist())
+                else:
+                    ids = tokenizer.encode_source(batch[side].to_pylist(), languages)
                 batch = batch.append_column(name, pa.array(ids, pa.list_(pa.int32())))
         yield batch
 
 
-def _report(details: dict[str, Any], ceiling: int | None) -> None:
+def _report(details: dict[str, Any], schema: TaskSchema, ceiling: int | None) -> None:
     tokenizer = details["tokenizer"]
     size, languages = tokenizer["vocab_size"], tokenizer["languages"]
     log.info(
@@ -203,8 +210,8 @@ def _report(details: dict[str, Any], ceiling: int | None) -> None:
     )
     for split in SPLITS:
         if counts := details["splits"].get(split):
-            source, target = (f"{counts[f'{side}_tokens']:,}" for side in _SIDES)
-            log.info("%s: %s source and %s target tokens", split, source, target)
+            each = (f"{counts[f'{side}_tokens']:,} {side}" for side in schema.texts)
+            log.info("%s: %s tokens", split, " and ".join(each))
             if lost := counts.get("rows_with_unk"):
                 log.warning(
                     "%s: %s rows hold characters that this tokenizer lacks, which become <unk>: %s",

@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 def target_languages(dataset: Artifact) -> list[str]:
-    return sorted({target for _, target in dataset.manifest.details["pairs"]})
+    return sorted({target for _, target in dataset.manifest.details.get("pairs", ())})
 
 
 def check_languages(dataset: Artifact, tokenizer: Tokenizer, like: PathLike) -> None:

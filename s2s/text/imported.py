@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import sentencepiece
 
 from s2s.text.pieces import SPACE, threads_for
+from s2s.text.word_list import WordList
 
 
 class TokenizersPieces:
@@ -70,7 +71,8 @@ class MarianPieces:
         return [[self._ids.get(piece, self._unknown) for piece in row] for row in rows]
 
 
-IMPORTED_TYPES: dict[str, type[TokenizersPieces | MarianPieces]] = {
+IMPORTED_TYPES: dict[str, type[TokenizersPieces | MarianPieces | WordList]] = {
     "huggingface": TokenizersPieces,
     "marian": MarianPieces,
+    "words": WordList,
 }

@@ -24,6 +24,10 @@ def threads_for(texts: Sequence[str]) -> int:
     return -1 if len(texts) >= _THREADED_TEXTS else 1
 
 
+def single_spaced(texts: Sequence[str]) -> list[str]:
+    return [" ".join(text.split()) for text in texts]
+
+
 def escape(text: str) -> str:
     return text.replace(_ESCAPE, _ESCAPED[_ESCAPE]).replace(SPACE, _ESCAPED[SPACE])
 

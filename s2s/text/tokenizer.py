@@ -12,7 +12,7 @@ from pathlib import Path
 from s2s.errors import S2SError, unknown_name
 from s2s.store.manifest import hash_value, write_json
 from s2s.text.imported import IMPORTED_TYPES
-from s2s.text.pieces import PIECE_TYPES, Pieces
+from s2s.text.pieces import PIECE_TYPES, Pieces, single_spaced
 
 log = logging.getLogger(__name__)
 
@@ -76,9 +76,12 @@ class Tokenizer:
         files: Mapping[str, bytes],
         languages: Sequence[str] = (),
         conventions: Conventions | None = None,
+        words_only: bool = False,
     ) -> None:
         """A learnt tokenizer takes `languages`, and an imported one `conventions`."""
         self.type, self._files = type, dict(files)
+        self.words_only = words_only
+        """Whether white space only separates words, as it does for a language model of words."""
         self.imported = conventions is not None
         self._pieces = IMPORTED_TYPES[type](files) if conventions else PIECE_TYPES[type](files)
         if isinstance(self._pieces, Pieces):
@@ -115,7 +118,7 @@ class Tokenizer:
             files = {name: (folder / name).read_bytes() for name in names}
             if type in IMPORTED_TYPES:
                 return cls(type, files, conventions=Conventions(**settings["conventions"]))
-            return cls(type, files, settings["languages"])
+            return cls(type, files, settings["languages"], words_only="words_only" in settings)
         except (FileNotFoundError, ValueError, KeyError, TypeError, RuntimeError) as error:
             raise S2SError(f"{folder}: damaged; copy or make {artifact_folder} again") from error
 
@@ -143,7 +146,7 @@ class Tokenizer:
         """For each text: what asks for its target language, if anything does; its pieces; eos."""
         languages = target_langs or [""] * len(texts)
         asked = [self._ask(*pair) for pair in zip(texts, languages, strict=True)]
-        rows = self._pieces.encode_source([text for _, text in asked])
+        rows = self._pieces.encode_source(self._spaced([text for _, text in asked]))
         for (_, text), ids in zip(asked, rows, strict=True):
             if self.warns and self.loses(ids):
                 lost = list_characters(self.unknown_characters(text, source=True))
@@ -156,7 +159,11 @@ class Tokenizer:
 
     def encode_target(self, texts: Sequence[str]) -> list[list[int]]:
         """For each text: the opening, its pieces, then eos."""
-        return [[*self.opening, *ids, self.eos_id] for ids in self._pieces.encode(texts)]
+        return [[*self.opening, *ids, self.eos_id] for ids in self.encode(texts)]
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """For each text, its pieces alone."""
+        return self._pieces.encode(self._spaced(texts))
 
     def decode(self, ids: Sequence[Sequence[int]]) -> list[str]:
         """The texts, in which special tokens leave no trace."""
@@ -195,6 +202,9 @@ class Tokenizer:
         rows = (self._pieces.encode_source if source else self._pieces.encode)(characters)
         return [c for c, ids in zip(characters, rows, strict=True) if self.loses(ids)]
 
+    def _spaced(self, texts: Sequence[str]) -> Sequence[str]:
+        return single_spaced(texts) if self.words_only else texts
+
     def _ask(self, text: str, language: str) -> tuple[list[int], str]:
         """The tag, if there are tags, and the text with its prompt, if it needs one."""
         tags = self.conventions.tags
@@ -221,7 +231,8 @@ class Tokenizer:
             usual = asdict(Conventions(-1, -1, -1, [-1], [-1]))
             own = {k: v for k, v in asdict(self.conventions).items() if v != usual[k]}
             return {"type": self.type, "conventions": own}
-        return {"type": self.type, "languages": self.languages}
+        settings: dict[str, object] = {"type": self.type, "languages": self.languages}
+        return settings | ({"words_only": True} if self.words_only else {})
 
     def _warn(self, message: str) -> None:
         self.warns = False

@@ -13,7 +13,7 @@ import numpy as np
 import sentencepiece
 
 from s2s.errors import S2SError
-from s2s.text.pieces import SPACE, Pieces, escape
+from s2s.text.pieces import SPACE, Pieces, escape, single_spaced
 from s2s.text.tokenizer import Tokenizer, language_tag
 
 MAX_DEFAULT_SIZE = 32_000
@@ -22,6 +22,9 @@ COVERAGE = 0.9995
 """The share of the text whose characters must get pieces. The others can be spelt in bytes."""
 MIN_WORD_COUNT = 5
 """With no size given, a rarer word is spelt out: a model could learn little about its piece."""
+CLOSED_SHARE, MAX_CLOSED_WORDS = 0.02, 100_000
+"""About half the distinct words of natural text are seen once. If under this share are, the text
+was limited to a list of words, as the Penn Treebank was, and each gets a piece however rare."""
 
 _RESERVED = 4 + 256  # pad, unk, bos, eos and the bytes.
 _SPELLING_MERGES = 128
@@ -57,15 +60,18 @@ def train_tokenizer(
     languages: Sequence[str] = (),
     spelling: bool = False,
     share: float = 1.0,
+    words_only: bool = False,
 ) -> Tokenizer:
     """A tokenizer with at most `vocab_size` ids, tags for `languages` among them.
 
     `spelling` says that the task is about the letters of words, which large pieces would hide.
     `share` is the part of the corpus that `texts` are.
+    `words_only` is the tokenizer's.
     """
+    texts = list(map(escape, single_spaced(texts) if words_only else texts))
     passages = [
         text[start : start + _PASSAGE_CHARACTERS]
-        for text in map(escape, texts)
+        for text in texts
         for start in range(0, len(text), _PASSAGE_CHARACTERS)
     ]
     counts = _count_characters(passages)
@@ -94,7 +100,13 @@ def train_tokenizer(
     alphabet = [character for character, _ in counts.most_common(kept)]
     words: list[str] = []
     if type == "word":
-        words = _frequent_words(passages, room - len(alphabet), 1 if vocab_size else MIN_WORD_COUNT)
+        seen = Counter(word for text in texts for word in text.split(" ") if word)
+        if _is_closed(seen, room if vocab_size else MAX_CLOSED_WORDS):
+            # No training text is spelt out, so characters would serve no better than bytes.
+            words, alphabet = _frequent_words(seen, len(seen), 1), [" "]
+            size = reserved + len(words)
+        else:
+            words = _frequent_words(seen, room - len(alphabet), 1 if vocab_size else MIN_WORD_COUNT)
     if type in ("char", "word"):
         passages = ["".join(alphabet[start : start + 64]) for start in range(0, len(alphabet), 64)]
     else:
@@ -116,7 +128,7 @@ def train_tokenizer(
     )
     with ThreadPool(1) as pool:  # Off the main thread, which must stay free to answer Ctrl-C.
         pool.apply(train)
-    return Tokenizer(type, {Pieces.FILES[0]: model.getvalue()}, languages)
+    return Tokenizer(type, {Pieces.FILES[0]: model.getvalue()}, languages, words_only=words_only)
 
 
 def _default_size(characters: float) -> int:
@@ -152,10 +164,14 @@ def _needed_characters(counts: Counter[str]) -> int:
     return int(np.searchsorted(covered, COVERAGE * covered[-1])) + 1
 
 
-def _frequent_words(passages: Sequence[str], limit: int, min_count: int) -> list[str]:
-    counts = Counter(word for passage in passages for word in passage.split(" "))
+def _is_closed(counts: Counter[str], room: int) -> bool:
+    once = sum(count == 1 for count in counts.values())
+    return len(counts) <= room and once < CLOSED_SHARE * len(counts)
+
+
+def _frequent_words(counts: Counter[str], limit: int, min_count: int) -> list[str]:
     return [
         word
         for word, count in counts.most_common()
-        if count >= min_count and 0 < len(word) <= _MAX_WORD_CHARACTERS and word.isprintable()
+        if count >= min_count and len(word) <= _MAX_WORD_CHARACTERS and word.isprintable()
     ][:limit]
