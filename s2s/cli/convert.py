@@ -10,7 +10,7 @@ from s2s.cli.pipe import artifact_path, emit
 @click.argument("model", required=False)
 @click.option(
     "--to",
-    type=click.Choice(["s2s", "ctranslate2", "onnx"]),
+    type=click.Choice(["s2s", "ctranslate2", "onnx", "arpa"]),
     default="s2s",
     show_default=True,
     help="The format to write.",
@@ -19,14 +19,16 @@ from s2s.cli.pipe import artifact_path, emit
     "-o", "--output", metavar="DIR", help="Where to write.  [default for imports: under $S2S_CACHE]"
 )
 def convert(model: str | None, to: str, output: str | None) -> None:
-    """Import a pretrained T5, BART, Marian or GPT-2 model, or export a Transformer.
+    """Import a T5, BART, Marian, GPT-2 or ARPA model, or export a model.
 
-    MODEL is hf:NAME[@REVISION], a Hugging Face folder, a model or a run. It is read from stdin if
-    it is left out.
+    MODEL is hf:NAME[@REVISION], a Hugging Face folder, an ARPA file, a model or a run. It is read
+    from stdin if it is left out. Transformers export to CTranslate2 and ONNX, and n-gram models
+    to ARPA.
 
     \b
       s2s convert hf:google-t5/t5-small -o t5
       s2s convert my-model --to ctranslate2 -o my-model-ct2
+      s2s convert 3-gram.arpa.gz -o my-ngram
     """
     from s2s.stages.convert import convert
 

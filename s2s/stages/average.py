@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from s2s.errors import S2SError
+from s2s.search.ngram import is_ngram
 from s2s.stages.convert import resolve
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.manifest import Link, Manifest, write_json
@@ -42,7 +43,11 @@ def average(
 
     Floats are summed in float64. Everything else, such as integer buffers, is the newest model's.
     """
-    chosen = _choose([resolve(model) for model in models], best, last)
+    paths = [resolve(model) for model in models]
+    for model, path in zip(models, paths, strict=True):
+        if is_ngram(Artifact.open(path, "run", "model")):
+            raise S2SError(f"{model}: an n-gram model has no weights to average; use it as it is")
+    chosen = _choose(paths, best, last)
     chosen.sort(key=lambda model: model.manifest.details.get("step", 0))
     newest = chosen[-1]
     for model in chosen:

@@ -1,14 +1,17 @@
-"""convert: a pretrained model to an s2s model, which `resolve` does wherever a model is taken."""
+"""convert: a foreign model to an s2s model, which `resolve` does wherever a model is taken."""
 
 import json
 import logging
 import os
 import re
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from s2s.convert.arpa import export_arpa, import_arpa, is_arpa
 from s2s.convert.sources import Source
 from s2s.errors import S2SError, unknown_name
 from s2s.store.artifact import Artifact, PathLike, is_artifact
@@ -21,29 +24,26 @@ log = logging.getLogger(__name__)
 
 REVISION = 3
 HUB = "hf:"
-FORMATS = ("s2s", "ctranslate2", "onnx")
+FORMATS = ("s2s", "ctranslate2", "onnx", "arpa")
 
 
 def convert(model: PathLike, *, to: str = "s2s", output: PathLike | None = None) -> Artifact:
-    """Convert `hf:NAME[@REVISION]`, at its newest, or a Hugging Face folder.
+    """Convert `hf:NAME[@REVISION]`, at its newest, a Hugging Face folder or an ARPA file.
 
     With no `output`, the result is the one under `$S2S_CACHE` that other stages use.
-    With `to`, export any Transformer for that runtime instead.
+    With `to`, export instead: a Transformer for that runtime, or an n-gram model to ARPA.
 
     >>> convert("hf:google-t5/t5-small", output="t5")
     """
     if to not in FORMATS:
         raise unknown_name("format", to, FORMATS)
     if to != "s2s":
-        from s2s.convert.export import export
-        from s2s.store.model import open_model
-
-        return export(open_model(resolve(model)), to, output)
+        return _export(model, to, output)
     name = os.fspath(model)
     if not is_foreign(name):
         return _copy(model, output)
     if not name.startswith(HUB):
-        return _import(Source(name, Path(name)), output) if output else _from_folder(name)
+        return _importer(name)(output) if output else _from_disk(name)
 
     from s2s.convert.hub import HubSource, Unreachable
 
@@ -51,7 +51,9 @@ def convert(model: PathLike, *, to: str = "s2s", output: PathLike | None = None)
         source = HubSource(name)
         if output:
             return _import(source, output)
-        return _kept(name, source.revision) or _keep(name, source.revision, source)
+        return _kept(name, source.revision) or _keep(
+            name, source.revision, partial(_import, source)
+        )
     except Unreachable:
         if not (kept := _kept(name)):
             raise
@@ -60,7 +62,7 @@ def convert(model: PathLike, *, to: str = "s2s", output: PathLike | None = None)
 
 
 def resolve(model: PathLike) -> PathLike:
-    """The s2s model for `hf:NAME` or a Hugging Face folder. Any other path stands for itself.
+    """The s2s model for `hf:NAME`, a Hugging Face folder or an ARPA file. Other paths are kept.
 
     It converts a model the first time. After that it reads no weights and asks no server.
     """
@@ -71,21 +73,39 @@ def resolve(model: PathLike) -> PathLike:
                 f"{name}: no such model or run; for one on Hugging Face, say {HUB}{name}"
             )
         return model
-    return ((_kept(name) or convert(name)) if name.startswith(HUB) else _from_folder(name)).path
+    return ((_kept(name) or convert(name)) if name.startswith(HUB) else _from_disk(name)).path
 
 
 def is_foreign(name: str) -> bool:
-    if name.startswith(HUB):
+    if name.startswith(HUB) or is_arpa(name):
         return True
     return bool(name) and os.path.isfile(Path(name, "config.json")) and not is_artifact(name)  # noqa: PTH113
 
 
-def _from_folder(name: str) -> Artifact:
+def _export(model: PathLike, to: str, output: PathLike | None) -> Artifact:
+    from s2s.store.model import open_model
+
+    if to == "arpa":
+        return export_arpa(open_model(resolve(model)), output)
+    from s2s.convert.export import export
+
+    return export(open_model(resolve(model)), to, output)
+
+
+def _importer(name: str) -> Callable[[PathLike], Artifact]:
+    """What converts a file or a folder, given where to write."""
+    if Path(name).is_file():
+        return partial(import_arpa, name)
+    return partial(_import, Source(name, Path(name).resolve()))
+
+
+def _from_disk(name: str) -> Artifact:
     """The system sets a file's change time on every write, so equal times mean equal content."""
-    folder = Path(name).resolve()
-    files = {path.name: path.stat() for path in folder.iterdir() if path.is_file()}
+    place = Path(name).resolve()
+    paths = place.iterdir() if place.is_dir() else [place]
+    files = {path.name: path.stat() for path in paths if path.is_file()}
     stamp = {k: [v.st_size, v.st_ino, v.st_mtime_ns, v.st_ctime_ns] for k, v in files.items()}
-    return _kept(str(folder), stamp) or _keep(str(folder), stamp, Source(name, folder))
+    return _kept(str(place), stamp) or _keep(str(place), stamp, _importer(name))
 
 
 def _places(key: str) -> tuple[Path, Path]:
@@ -106,12 +126,12 @@ def _kept(key: str, stamp: Any = None) -> Artifact | None:
     return None
 
 
-def _keep(key: str, stamp: Any, source: Source) -> Artifact:
+def _keep(key: str, stamp: Any, importer: Callable[[PathLike], Artifact]) -> Artifact:
     folder, note = _places(key)
     with writer_lock(folder.with_suffix(".update")):
         if kept := _kept(key, stamp):  # Another process was converting it.
             return kept
-        model = _import(source, folder)
+        model = importer(folder)
         write_json(note, [REVISION, model.manifest.identity, stamp])
     return model
 
