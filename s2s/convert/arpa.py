@@ -46,7 +46,9 @@ def import_arpa(name: str, output: PathLike) -> Artifact:
                 "%s is over subwords, and an ARPA file has no tokenizer: "
                 "give it text that is already cut into its pieces", name,
             )  # fmt: skip
-        TextModel(NgramModel.build(arpa.orders), word_tokenizer(arpa.words), arpa.words).save(draft)
+        model = TextModel(NgramModel.build(arpa.orders), word_tokenizer(arpa.words), arpa.words)
+        arpa.orders.clear()  # Saving needs the memory.
+        model.save(draft)
 
     recipe = Recipe("convert", REVISION, "model", "lm", file_hashes=[hash_file(Path(name))])
     return publish(recipe, output, write)

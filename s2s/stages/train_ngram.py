@@ -82,6 +82,7 @@ def train_ngram(
         if (order := len(found.orders)) < config.order:
             log.warning("the model is of order %d, as the text leaves no longer n-grams", order)
         model = TextModel(NgramModel.build(found.orders), tokenizer, words)
+        found.orders.clear()  # Saving needs the memory.
         model.save(draft)
         discounts = {f"{n}-grams": list(amounts) for n, amounts in enumerate(found.discounts, 1)}
         draft.details |= {"rows": sizes["train"], "tokens": counter.tokens, "discounts": discounts}

@@ -76,8 +76,8 @@ class _Reader:
         scanner = self.scanner
         if not scanner.skip_to("\\data\\"):
             raise S2SError(
-                f"{scanner.name}: not an ARPA file in UTF-8, as no line says \\data\\; "
-                "KenLM's and Sphinx's binary files cannot be read, only the ARPA file behind them"
+                f"{scanner.name}: not an ARPA file in UTF-8 with LF or CRLF line ends, as no line "
+                "says \\data\\; for a binary model of KenLM or Sphinx, give its ARPA file"
             )
         counts: list[int] = []
         while (line := scanner.peek()) is not None and not (counts and line.startswith("\\")):

@@ -13,8 +13,8 @@ from s2s.search.ngram.jit import Array, kernel
 MAX_ORDER = 32
 MAX_NGRAMS = 800_000_000
 """So that a model's states, of which there are up to 2.5 for each n-gram, fit in 31 bits."""
-PEAK_BYTES = 80
-"""The memory that each distinct n-gram takes at most, while a model is estimated or read."""
+PEAK_BYTES = 100
+"""The memory that each distinct n-gram takes at the peak, while a model is estimated or read."""
 NEVER = -99.0
 """ARPA's log10 of zero."""
 
