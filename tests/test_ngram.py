@@ -336,7 +336,7 @@ def test_a_missing_unk_is_scored_as_kenlm_does():
         ("-0.4\tb </s>", "-0.4\tb b </s>", ":16: '</s>' is not a back-off"),
         ("-0.4\tb </s>", "-0.4\tb c", ":16: 'c' is not among the 1-grams"),
         ("-0.4\tb </s>", "-0.4\tä b", ":16: this 2-gram comes twice"),
-        ("-0.6\tb", "-0.6\tä", ":11: the 1-gram 'ä' comes twice"),
+        ("-0.6\tb", "-0.6\tä", ":11: this 1-gram comes twice"),
         ("</s>", "</S>", "has no 1-gram </s>"),
         ("\n", "\r", "not an ARPA file"),
     ],

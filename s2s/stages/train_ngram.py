@@ -4,10 +4,11 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import chain, count, repeat
+from itertools import count, repeat
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from pydantic import Field, field_validator, model_validator
 
 from s2s.errors import S2SError
@@ -22,7 +23,7 @@ from s2s.store.settings import Settings, flatten
 from s2s.store.shards import read_batches, split_sizes
 from s2s.text.pieces import SPACE
 from s2s.text.tokenizer import Tokenizer
-from s2s.text.word_list import BOS, EOS, UNK, UNKNOWN, spell, split_words
+from s2s.text.word_list import BOS, EOS, UNK, UNKNOWN, spell
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ REVISION = 1
 STAGE = "train --model ngram"
 
 _UNK_ID, _BOS_ID, _EOS_ID = range(3)
+_END = b"\xff"  # Stands for the end of a line, as no UTF-8 holds this byte.
 
 Sentences = tuple[np.ndarray, np.ndarray]
 """Their tokens one after another, end tokens included, and each one's length."""
@@ -138,7 +140,7 @@ class _Words:
 
     def __init__(self, tokenizer: Tokenizer | None) -> None:
         self.ids: dict[bytes, int] = defaultdict(count(_EOS_ID + 1).__next__)
-        self.ids |= dict.fromkeys(UNKNOWN, _UNK_ID) | {b"\n": _EOS_ID}
+        self.ids |= dict.fromkeys(UNKNOWN, _UNK_ID) | {_END: _EOS_ID}
         self.left_out = 0
         self._closed = tokenizer is not None
         for piece in tokenizer.vocabulary() if tokenizer else ():
@@ -147,14 +149,14 @@ class _Words:
 
     def sentences(self, data: Artifact) -> Iterator[Sentences]:
         for batch in read_batches(data, "train", ["text"]):
-            rows = [[*split_words(text), b"\n"] for text in batch[0].to_pylist()]
-            words = chain.from_iterable(rows)
+            lines = [*batch[0].cast(pa.binary()).to_pylist(), b""]
+            words = (b" %b " % _END).join(lines).split()  # As `split_words`, for all at once.
             if self._closed:
                 ids = np.fromiter(map(self.ids.get, words, repeat(-1)), np.int32)
                 self.left_out += int((ids < 0).sum())
             else:
                 ids = np.fromiter(map(self.ids.__getitem__, words), np.int32)
-            yield ids.clip(min=_UNK_ID), np.array(list(map(len, rows)))
+            yield ids.clip(min=_UNK_ID), np.diff(np.flatnonzero(ids == _EOS_ID), prepend=-1)
 
     def spelt(self) -> list[str]:
         own = (spell(word.decode()) for word, id_ in self.ids.items() if id_ > _EOS_ID)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from s2s.errors import S2SError
 from s2s.search.ngram.fields import Lines, Scanner
@@ -47,6 +46,7 @@ class _Reader:
     def __init__(self, scanner: Scanner) -> None:
         self.scanner = scanner
         self.words: list[str] = []
+        self.vocabulary = Numbering()  # Of the words' fingerprints.
         self.numberings: list[Numbering] = []  # From order 2.
 
     def read(self) -> Arpa:
@@ -98,34 +98,25 @@ class _Reader:
         self.scanner.skip()
 
     def _unigrams(self) -> Iterator[np.ndarray]:
-        seen: set[str] = set()
         for lines in self.scanner.entries():
             yield _weights(lines, 1)
-            for i, word in enumerate(lines.cast(1, pa.string(), _NOT_UTF8).to_pylist()):
-                if word in seen:
-                    raise lines.error(i, f"the 1-gram {word!r} comes twice; remove one")
-                seen.add(word)
-                self.words.append(word)
+            _check_new(lines, 1, self.vocabulary.number(*lines.fingerprints(1)), len(self.words))
+            self.words += lines.cast(1, pa.string(), _NOT_UTF8).to_pylist()
 
     def _ngrams(self, n: int) -> Iterator[np.ndarray]:
-        vocabulary = pa.array(self.words, pa.binary())
         self.numberings.append(own := Numbering())
-        # Arrow hashes the vocabulary anew for each block, so a large one needs large blocks.
-        for lines in self.scanner.entries(at_least=64 * len(vocabulary)):
+        for lines in self.scanner.entries():
             yield _weights(lines, n)
-            spelt = lines.fields(np.arange(1, n + 1))
-            ids = pc.index_in(spelt, vocabulary)
-            if ids.null_count:
-                at = pc.index(ids.is_null(), True).as_py()
-                word = spelt[at].as_py().decode(errors="replace")
-                raise lines.error(at // n, f"{word[:40]!r} is not among the 1-grams; {_REMEDY}")
-            numbers, *columns = ids.to_numpy().reshape(-1, n).T
-            expected = np.arange(len(own), len(own) + len(numbers))
+            ids = self.vocabulary.number(*lines.fingerprints(n)).reshape(-1, n)
+            if len(self.vocabulary) > len(self.words):
+                line, place = np.argwhere(ids >= len(self.words))[0]
+                word = lines.quote(line, place + 1)
+                raise lines.error(line, f"{word} is not among the 1-grams; {_REMEDY}")
+            before, (numbers, *columns) = len(own), ids.T
             # A context that pruning has removed gets a number here, after those that were read.
             for numbering, column in zip(self.numberings, columns, strict=True):
                 numbers = numbering.number(numbers, column)
-            if len(repeats := np.flatnonzero(numbers != expected)):
-                raise lines.error(repeats[0], f"this {n}-gram comes twice; remove one")
+            _check_new(lines, n, numbers, before)
 
     def _orders(self, weights: list[np.ndarray]) -> list[Grams]:
         ids = np.arange(len(self.words), dtype=np.int32)
@@ -137,6 +128,11 @@ class _Reader:
             log_probs = np.pad(log_probs, unlisted, constant_values=np.nan)
             orders.append(Grams(contexts, words, log_probs, np.pad(backoffs, unlisted)))
         return orders
+
+
+def _check_new(lines: Lines, n: int, numbers: np.ndarray, before: int) -> None:
+    if len(repeats := np.flatnonzero(numbers != before + np.arange(len(numbers)))):
+        raise lines.error(repeats[0], f"this {n}-gram comes twice; remove one")
 
 
 def _weights(lines: Lines, n: int) -> np.ndarray:

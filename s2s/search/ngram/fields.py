@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from s2s.errors import S2SError
+from s2s.search.ngram.grams import ODD
 from s2s.search.ngram.jit import Array, kernel
 
-BLOCK_BYTES = 1 << 21
+BLOCK_BYTES = 1 << 20
 MAX_LINE_BYTES = 1 << 20
 MAX_PREAMBLE_LINES = 100_000
 
@@ -23,8 +24,9 @@ class Lines:
     """Lines that are not blank."""
 
     name: str
-    spans: pa.Array
-    """The bytes of each field, and then of the space after it."""
+    text: np.ndarray
+    edges: np.ndarray
+    """Where each field starts in the text, and where it stops."""
     firsts: np.ndarray
     """The place of each line's first field, counting fields only."""
     sizes: np.ndarray
@@ -36,19 +38,29 @@ class Lines:
         columns = {name: getattr(self, name)[chosen] for name in ("firsts", "sizes", "numbers")}
         return replace(self, **columns)
 
-    def fields(self, places: np.ndarray | int) -> pa.Array:
-        """Those at `places` in the first line, then in the second, and so on."""
-        return self.spans.take((2 * (self.firsts[:, None] + places)).ravel())
+    def fingerprints(self, count: int) -> np.ndarray:
+        """[2, lines * count] int32: a 63-bit hash of each field after a line's first.
+
+        KenLM too tells words apart by their hashes alone.
+        """
+        halves = np.empty((2, len(self.firsts) * count), np.int32)
+        _fingerprint(self.text, self.edges, self.firsts, count, halves)
+        return halves
+
+    def quote(self, line: int, place: int) -> str:
+        start, stop = self.edges[2 * (self.firsts[line] + place) :][:2]
+        return repr(self.text[start:stop].tobytes().decode(errors="replace")[:40])
 
     def cast(self, place: int, type: pa.DataType, complaint: str) -> pa.Array:
         """Each line's field at `place`. The first that is not of that type is named."""
-        fields = self.fields(place)
+        buffers = [None, pa.py_buffer(self.edges), pa.py_buffer(self.text)]
+        spans = pa.Array.from_buffers(pa.binary(), len(self.edges) - 1, buffers)
+        fields = spans.take(2 * (self.firsts + place))
         try:
             return fields.cast(type)
         except pa.ArrowInvalid:
             if (half := len(fields) // 2) == 0:
-                text = fields[0].as_py().decode(errors="replace")
-                raise self.error(0, f"{text[:40]!r} {complaint}") from None
+                raise self.error(0, f"{self.quote(0, place)} {complaint}") from None
         self[:half].cast(place, type, complaint)
         return self[half:].cast(place, type, complaint)
 
@@ -63,7 +75,7 @@ class Scanner:
         self.name, self._file = name, file
         self._block, self._at = b"", 0  # Whole lines, and how far they have been read.
         self._line = 1
-        self._fill(BLOCK_BYTES)
+        self._fill()
         self._block = self._block.removeprefix(codecs.BOM_UTF8)
 
     def error(self, message: str) -> S2SError:
@@ -71,7 +83,7 @@ class Scanner:
 
     def peek(self) -> str | None:
         """The next line, stripped, or None at the end."""
-        while self._fill(BLOCK_BYTES):
+        while self._fill():
             if line := self._block[self._at : self._block.index(_LF, self._at)].strip():
                 return line.decode(errors="replace")
             self.skip()
@@ -90,27 +102,26 @@ class Scanner:
                 break
         return False
 
-    def entries(self, at_least: int = 0) -> Iterator[Lines]:
-        """The lines up to the next heading, in blocks of about `at_least` bytes or more."""
-        while self._fill(min(max(BLOCK_BYTES, at_least), 1 << 28)):
+    def entries(self) -> Iterator[Lines]:
+        """The lines up to the next heading, in blocks."""
+        while self._fill():
             text = np.frombuffer(self._block, np.uint8, offset=self._at)
             edges = np.empty(len(text) + 2, np.int32)
-            ends = np.empty(self._block.count(_LF, self._at) + 1, np.int32)
+            ends = np.empty(len(text) + 1, np.int32)
             read, lines = _cut(text, edges, ends)
             sizes = np.diff(ends[: lines + 1])
-            buffers = [None, pa.py_buffer(edges), pa.py_buffer(text)]
-            spans = pa.Array.from_buffers(pa.binary(), max(2 * ends[lines] - 1, 0), buffers)
-            found = Lines(self.name, spans, ends[:lines], sizes, self._line + np.arange(lines))
+            numbers = self._line + np.arange(lines)
+            found = Lines(self.name, text, edges[: 2 * ends[lines]], ends[:lines], sizes, numbers)
             self._at, self._line = self._at + read, self._line + lines
             if sizes.any():
                 yield found[sizes > 0]
             if read < len(text):
                 return
 
-    def _fill(self, size: int) -> bool:
+    def _fill(self) -> bool:
         """Whether anything is left, reading on if the block is used up."""
         if self._at == len(self._block):
-            block, rest = self._file.read(size), self._file.readline(MAX_LINE_BYTES)
+            block, rest = self._file.read(BLOCK_BYTES), self._file.readline(MAX_LINE_BYTES)
             if len(rest) == MAX_LINE_BYTES:
                 self._line += block.count(_LF)
                 raise self.error("the line is over 1 MB long; lines must end with LF or CRLF")
@@ -140,3 +151,15 @@ def _cut(text: Array, edges: Array, ends: Array) -> tuple[int, int]:
             lines, start = lines + 1, at + 1
             ends[lines] = count >> 1
     return start, lines
+
+
+@kernel
+def _fingerprint(text: Array, edges: Array, firsts: Array, count: int, halves: Array) -> None:
+    for line in range(len(firsts)):
+        for place in range(count):
+            field, mixed = firsts[line] + 1 + place, ODD
+            for at in range(edges[2 * field], edges[2 * field + 1]):
+                mixed = (mixed ^ np.uint64(text[np.uint64(at)])) * ODD
+                mixed ^= mixed >> np.uint64(29)
+            halves[0, line * count + place] = mixed >> np.uint64(33)
+            halves[1, line * count + place] = mixed

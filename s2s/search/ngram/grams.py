@@ -17,9 +17,10 @@ PEAK_BYTES = 100
 """The memory that each distinct n-gram takes at the peak, while a model is estimated or read."""
 NEVER = -99.0
 """ARPA's log10 of zero."""
+ODD = np.uint64(0x9E3779B97F4A7C15)
+"""Hashes multiply by this, which is 2**64 over the golden ratio."""
 
 _GROUP = 64
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def _number(
     for start in range(0, len(words), _GROUP):
         stop = min(start + _GROUP, len(words))
         for i in range(start, stop):
-            mixed = (np.uint64(contexts[i]) * _ODD + np.uint64(words[i])) * _ODD
+            mixed = (np.uint64(contexts[i]) * ODD + np.uint64(words[i])) * ODD
             numbers[i] = (mixed >> np.uint64(32)) * np.uint64(len(slots)) >> np.uint64(32)
         # With no branch in this loop its cache misses overlap, and the next has few left.
         for i in range(start, stop):
