@@ -12,7 +12,7 @@ from s2s.stages.glossary import read_glossary
 from s2s.tasks.translate.alignment import Traced
 from s2s.tasks.translate.glossary import Glossary
 from s2s.tasks.translate.spans import Keeper
-from s2s.tasks.translate.words import NOWHERE, Spelling
+from s2s.tasks.words import NOWHERE, Spelling
 
 
 @pytest.fixture(scope="module")

@@ -89,7 +89,7 @@ def test_the_sample_covers_every_shard(monkeypatch):
     assert len(dataset.manifest.files) == 3
     sources, targets = stage._sample(dataset, ["source", "target"])
     assert 2500 < len("".join(sources + targets).encode()) < 10_000
-    assert stage._sample(dataset, ["source", "target"]) == (sources, targets)
+    assert stage._sample(dataset, ["source", "target"]) == [sources, targets]
     tokenizer = Tokenizer.load(tokenize(dataset, type="char").path)
     assert [len(ids) for ids in tokenizer.encode_target(alphabets)] == [len(" abc") + 1] * 3
 

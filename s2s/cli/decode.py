@@ -33,6 +33,16 @@ _FOR_LOADING = ("ensemble", "precision", "device", "threads")
 @click.option("--ensemble", cls=Many, metavar="MODEL...", help="Average with these models.")
 @click.option("--targets", metavar="FILE", help="Score these lines as the outputs.")
 @click.option("--references", is_flag=True, default=None, help="Score the dataset's targets.")
+@click.option(
+    "--score/--no-score",
+    default=None,
+    help="Have a language model score lines, or continue them.  [default: score a dataset's]",
+)
+@click.option(
+    "--context",
+    type=click.Choice(["line", "running"]),
+    help="Score lines apart, or as one text.  [default: line; on a dataset, as in training]",
+)
 @click.option("--shard", metavar="I/N", help="Take every Nth row, starting at row I, from 0.")
 @precision_option
 @encoding_option

@@ -15,7 +15,8 @@ from s2s.store.artifact import Artifact, PathLike
 from s2s.store.manifest import write_json
 from s2s.store.model import read_config
 from s2s.store.publish import Draft, Recipe, publish
-from s2s.tasks.translate import Translation
+from s2s.tasks import task_named
+from s2s.tasks.network import NetworkTask
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +45,10 @@ def export(model: Artifact, to: str, output: PathLike | None) -> Artifact:
         raise S2SError(f"{model}: its family is {family}, and only Transformers export to {to}")
 
     def write(draft: Draft) -> None:
-        format, task = _format(to), Translation.load(model)
+        format, task = _format(to), task_named(model.manifest.task).load(model)
         network, tokenizer = cast(Transformer, task.network), task.tokenizer
         vocabulary = Vocabulary(
-            tokenizer.vocabulary(), tokenizer.bos_id, tokenizer.eos_id, tokenizer.never_output
+            tokenizer.vocabulary(), task.start_id, tokenizer.eos_id, tokenizer.never_output
         )
         log.info("exporting %s to %s", model, to)
         with torch.no_grad(), ops.using(ops.Operations(torch.float32)):
@@ -72,27 +73,28 @@ def _format(name: str) -> Format:
         ) from None
 
 
-def _settings(model: Artifact, task: Translation, network: Transformer) -> dict[str, Any]:
+def _settings(model: Artifact, task: NetworkTask, network: Transformer) -> dict[str, Any]:
     """What a program needs beside the weights and the tokenizer's own files."""
     tokens, conventions = task.tokenizer.vocabulary(), task.tokenizer.conventions
+    source_start, source_end = task.around_input()
 
     def special(name: str, ids: list[int]) -> dict[str, Any]:
         return {f"{name}_ids": ids, f"{name}_tokens": [tokens[id_] for id_ in ids]}
 
     return {
         "has_encoder": bool(network.encoder),
-        "start_id": conventions.bos_id,
-        "start_token": tokens[conventions.bos_id],
+        "start_id": task.start_id,
+        "start_token": tokens[task.start_id],
         "end_id": conventions.eos_id,
         "end_token": tokens[conventions.eos_id],
         **special("never_output", conventions.never_output),
-        **special("source_start", conventions.source_start),
-        **special("source_end", conventions.source_end),
+        **special("source_start", source_start),
+        **special("source_end", source_end),
         **special("opening", conventions.opening),
         "tag_ids": conventions.tags,
         "tag_tokens": {language: tokens[id_] for language, id_ in conventions.tags.items()},
         "prompts": conventions.prompts,
         "max_positions": max_positions(network),
-        "pairs": task.pairs,
+        "pairs": read_config(model).get("pairs", []),
         "search": read_config(model).get("search", {}),
     }

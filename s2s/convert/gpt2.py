@@ -1,4 +1,4 @@
-"""GPT-2 (Radford et al. 2019): a decoder alone, which continues its source."""
+"""GPT-2 (Radford et al. 2019): a decoder alone, and so a language model."""
 
 from typing import Any, ClassVar
 

@@ -1,6 +1,7 @@
 """A Hugging Face model as an s2s model. This imports neither torch nor transformers."""
 
 import logging
+from typing import Any
 
 from s2s.convert.bart import Bart
 from s2s.convert.checkpoint import Checkpoint
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 FAMILIES: dict[str, type[Family]] = {"t5": T5, "bart": Bart, "marian": Marian, "gpt2": GPT2}
 """By the model_type in config.json."""
 
+_IMPORTED_LM = {"window": 0, "imported": True}
+
 
 class Pretrained:
     """A model that has been read and checked. Its weights are fetched last."""
@@ -40,7 +43,8 @@ class Pretrained:
         SearchOptions.parse(self._search, f"{source.name}: its generation setting ")
         settings = source.document("tokenizer_config.json")
         self._tokenizer = import_tokenizer(source, settings, self._family, generation)
-        self._pairs = self._language_pairs(settings)
+        self.task = "lm" if generation.continues else "translate"
+        self._of_task = _IMPORTED_LM if generation.continues else self._translation(settings)
         log.info("importing %s", source.name)
         self._checkpoint = Checkpoint(source, self._family.prefix)
         self.hashes = {name: hash_file(path) for name, path in sorted(source.used.items())}
@@ -55,12 +59,9 @@ class Pretrained:
             "family": "transformer",
             "model": family.model,
             "tokenizer": self._tokenizer.digest,
-            "pairs": self._pairs,
-            "lengths": family.lengths(),
-            "splits": family.splits,
             "search": self._search,
         }
-        write_json(draft.folder / CONFIG, config)
+        write_json(draft.folder / CONFIG, config | self._of_task)
         stored = [digest for name, digest in self.hashes.items() if name.endswith(".safetensors")]
         draft.details |= {
             "origin": f"{PRETRAINED} {self._type} {hash_value(stored)[:12]}",
@@ -71,6 +72,10 @@ class Pretrained:
                 "licence": source.licence(),
             },
         }
+
+    def _translation(self, settings: Document) -> dict[str, Any]:
+        pairs, family = self._language_pairs(settings), self._family
+        return {"pairs": pairs, "lengths": family.lengths(), "splits": family.splits}
 
     def _language_pairs(self, settings: Document) -> list[list[str]]:
         """Marian names groups too, such as ROMANCE and gem, which say nothing that we can check."""

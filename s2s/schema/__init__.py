@@ -45,6 +45,11 @@ class TaskSchema:
         return tuple(dict.fromkeys((ID, CORPUS, self.input, self.reference, *self.languages)))
 
     @property
+    def scores_input(self) -> bool:
+        """Whether a model is judged by how likely it finds its input, and not by what it writes."""
+        return self.input == self.reference
+
+    @property
     def token_columns(self) -> tuple[str, ...]:
         return tuple(f"{text}_ids" for text in self.texts)
 

@@ -1,15 +1,15 @@
 """Several models as one, whose probabilities are the mean of theirs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
-from s2s.models.seq2seq import DecoderState, Prediction, Seq2Seq
+from s2s.models.seq2seq import DecoderState, Prediction
 from s2s.ops import Packed
 
 
@@ -65,11 +65,25 @@ class EnsembleState:
 State = DecoderState | EnsembleState
 
 
-@dataclass(frozen=True)
-class Ensemble:
-    """One network or more, with the same vocabulary. One alone costs nothing extra."""
+class Searchable(Protocol):
+    """What the search needs of a model, as every `Seq2Seq` has it."""
 
-    members: Sequence[Seq2Seq]
+    def start(self) -> DecoderState: ...
+
+    def longest_output(self, source_length: int) -> int | None: ...
+
+    def parameters(self) -> Iterator[Tensor]:
+        """Their number decides how many hypotheses are extended at once."""
+
+
+Member = TypeVar("Member", bound=Searchable, covariant=True)
+
+
+@dataclass(frozen=True)
+class Ensemble(Generic[Member]):
+    """One model or more, with the same vocabulary. One alone costs nothing extra."""
+
+    members: Sequence[Member]
     _longest: dict[int, int | None] = field(default_factory=dict)
 
     def start(self) -> State:

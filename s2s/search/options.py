@@ -51,11 +51,11 @@ class SearchOptions(Settings):
         own = cls.parse(given)
         if implied := [name for name in _SAMPLING if name in given]:
             if not given.setdefault("sample", True):
-                raise S2SError(f"{_flag(implied[0])} is for sampling, which is turned off")
+                raise S2SError(f"{flag(implied[0])} is for sampling, which is turned off")
         elif "beam" in given:
             given.setdefault("sample", False)
         if given.get("sample") and "beam" in given and own.beam > 1:
-            cause = _flag(implied[0] if implied else "sample")
+            cause = flag(implied[0] if implied else "sample")
             raise S2SError(f"{cause} samples, which uses no beam; for several draws give --n-best")
         chosen = cls.parse({**defaults, **given})
         settled: dict[str, Any] = {"beam": 1 if chosen.sample else max(chosen.beam, chosen.n_best)}
@@ -68,5 +68,5 @@ class SearchOptions(Settings):
         return chosen.model_copy(update=settled)
 
 
-def _flag(name: str) -> str:
+def flag(name: str) -> str:
     return "--" + name.replace("_", "-")

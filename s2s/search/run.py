@@ -8,7 +8,7 @@ from itertools import islice
 
 from s2s import ops
 from s2s.search.beam import BeamSearch
-from s2s.search.ensemble import Ensemble
+from s2s.search.ensemble import Ensemble, Searchable
 from s2s.search.extensions import Vocabulary
 from s2s.search.options import SearchOptions
 from s2s.search.requests import Hypothesis, Request, RequestQueue, in_order
@@ -20,7 +20,10 @@ each phrase at once."""
 
 
 def search(
-    model: Ensemble, vocabulary: Vocabulary, options: SearchOptions, requests: Sequence[Request]
+    model: Ensemble[Searchable],
+    vocabulary: Vocabulary,
+    options: SearchOptions,
+    requests: Sequence[Request],
 ) -> Generator[list[Hypothesis], None, None]:
     """Each request's `n_best` hypotheses from the best, or its draws. Close it to stop early."""
     constrained = any(request.phrases for request in requests)
@@ -38,7 +41,7 @@ def search(
 
 
 def _run(
-    model: Ensemble,
+    model: Ensemble[Searchable],
     vocabulary: Vocabulary,
     options: SearchOptions,
     requests: Iterable[Request],

@@ -22,7 +22,7 @@ from s2s.store.publish import Draft, Recipe, publish
 
 log = logging.getLogger(__name__)
 
-REVISION = 3
+REVISION = 4
 HUB = "hf:"
 FORMATS = ("s2s", "ctranslate2", "onnx", "arpa")
 
@@ -141,7 +141,7 @@ def _import(source: Source, output: PathLike) -> Artifact:
 
     pretrained = Pretrained(source)
     hashes = [f"{name} {digest}" for name, digest in pretrained.hashes.items()]
-    recipe = Recipe("convert", REVISION, "model", "translate", file_hashes=hashes)
+    recipe = Recipe("convert", REVISION, "model", pretrained.task, file_hashes=hashes)
     return publish(recipe, output, pretrained.write)
 
 

@@ -21,7 +21,7 @@ from s2s.store.inputs import InputFile, Paths, gather_inputs, list_paths
 from s2s.store.lines import read_line_blocks
 from s2s.store.publish import Draft, Recipe, publish
 from s2s.store.shards import ShardWriter, split_sizes
-from s2s.tasks.translate.decoder import Decoder
+from s2s.tasks.decoding import Decoder
 from s2s.training.task import Output
 
 log = logging.getLogger(__name__)
@@ -40,6 +40,7 @@ def decode(
     split: str | None = None,
     targets: PathLike | None = None,
     references: bool = False,
+    score: bool | None = None,
     shard: str | Sequence[int] | None = None,
     ensemble: Paths = (),
     target_lang: str | None = None,
@@ -54,9 +55,10 @@ def decode(
 
     `choices` are the search's options, such as `beam=1`. With a file of `targets`, or with a
     dataset's `references`, those are scored and nothing is searched for.
+    A language model scores a dataset's lines and continues those of files, unless `score` says.
     To get strings back and write nothing, use `s2s.load(model).decode(texts)`.
     """
-    files, part, scoring = list_paths(files), Shard.parse(shard), references or targets is not None
+    files, part = list_paths(files), Shard.parse(shard)
     if files and (data is not None or split):
         raise S2SError("give files or --data and --split, not both")
     if references and (files or targets is not None):
@@ -64,11 +66,14 @@ def decode(
             "--references scores a dataset's own targets; for a file, give --targets alone"
         )
     loaded = load(model, ensemble=ensemble, device=device, precision=precision, threads=threads)
-    decoder = loaded.decoder(choices | {"encoding": encoding}, scoring)
+    choices |= {"encoding": encoding, "target_lang": target_lang}
+    if loaded.task.schema.scores_input and not files and score is not False:
+        choices["context"] = choices.get("context") or "trained"
+    decoder, records = _plan(loaded, choices, references or targets is not None, score, part)
     split, inputs, total = split or "test", {"model": loaded.artifact}, None
     inputs |= {f"ensemble-{n}": other for n, other in enumerate(loaded.ensemble, 1)}
     options = {"split": split, "target_lang": target_lang, "precision": loaded.hardware.precision}
-    options |= decoder.options.model_dump(mode="json")
+    options |= records.settings
     settled: dict[str, Any] = options | ({"shard": [part.index, part.count]} if shard else {})
     with ExitStack() as stack:
         texts, given = _gather(stack, files, targets)
@@ -81,13 +86,16 @@ def decode(
             batches = partial(reading.dataset_batches, loaded, dataset, split, target_lang)
         hashes = [file.sha256 for file in texts + given]
         settled |= {"encoding": encoding} if hashes else {}
-        settled |= {"scored": "references" if references else "targets"} if scoring else {}
+        if records.scoring:
+            scored = "lines" if records.of_lines else "references" if references else "targets"
+            settled["scored"] = scored
 
         def write(draft: Draft) -> None:
             rows = reading.in_shard(_with_given(batches, given, encoding), part)
-            _write(loaded, decoder, scoring, rows, ShardWriter(draft, split), total)
+            _write(loaded, decoder, records, rows, ShardWriter(draft, split), total)
             if not part.seen:
                 raise S2SError("there are no rows to decode; check the input and --target-lang")
+            draft.details |= records.details
             draft.details |= {"rows_of_whole": part.seen, "file_hashes": hashes} if shard else {}
 
         recipe = Recipe("decode", REVISION, "hypotheses", loaded.task.name, settled, inputs, hashes)
@@ -99,6 +107,7 @@ def decode_lines(
     files: Sequence[str],
     *,
     as_json: bool = False,
+    score: bool | None = None,
     targets: PathLike | None = None,
     shard: str | Sequence[int] | None = None,
     target_lang: str | None = None,
@@ -106,9 +115,9 @@ def decode_lines(
     **choices: Any,
 ) -> Iterator[str]:
     """What the filter prints for `files`, each line as soon as it is known."""
-    part, scoring, task = Shard.parse(shard), targets is not None, model.task
-    decoder = model.decoder(choices | {"encoding": encoding}, scoring)
-    records = Records(decoder.options, scoring)
+    part, task = Shard.parse(shard), model.task
+    choices |= {"encoding": encoding, "target_lang": target_lang}
+    decoder, records = _plan(model, choices, targets is not None, score, part)
 
     def streamed() -> Iterator[Block]:
         for file in files:
@@ -124,15 +133,37 @@ def decode_lines(
             for batch, numbers in reading.in_shard(_with_given(batches, given, encoding), part):
                 yield _block(model, batch, numbers)
 
-    with model.running(decoder, scoring) as run:
-        for block in paired() if scoring else streamed():
+    with model.running(decoder, records.scoring) as run:
+        for block in streamed() if targets is None else paired():
             sources = block.rows[task.schema.input]
             for number, source, found in zip(block.numbers, sources, run(block), strict=True):
                 if as_json:
-                    record = {task.schema.input: source} | records.as_json(found)
+                    record = {task.schema.input: source} | records.as_json(found) | records.details
                     yield json.dumps(record, ensure_ascii=False)
                 else:
                     yield from records.as_lines(number, found)
+
+
+def _plan(
+    model: Model, choices: dict[str, Any], given: bool, score: bool | None, shard: Shard
+) -> tuple[Decoder, Records]:
+    """Settle whether to search or to score. `given` says that there are targets to score."""
+    name, schema = model.task.name, model.task.schema
+    if given and schema.scores_input:
+        raise S2SError(f"a model for {name} takes no targets; --score scores its input")
+    if score and not schema.scores_input:
+        raise S2SError(
+            f"--score is for a language model; for {name}, give --targets or --references"
+        )
+    scoring = given or bool(choices.get("context") if score is None else score)
+    decoder = model.decoder(choices, scoring)
+    records = Records(schema, decoder.options, scoring)
+    if shard.count > 1 and records.details.get("context") == "running":
+        raise S2SError(
+            "in running context each line is scored after all before it, so --shard cannot "
+            "leave any out; give --context line"
+        )
+    return decoder, records
 
 
 def _gather(
@@ -163,12 +194,12 @@ def _block(model: Model, batch: pa.RecordBatch, numbers: range) -> Block:
 def _write(
     model: Model,
     decoder: Decoder,
-    scoring: bool,
+    records: Records,
     batches: Iterable[tuple[pa.RecordBatch, range]],
     writer: ShardWriter,
     total: int | None,
 ) -> None:
-    started, records = time.perf_counter(), Records(decoder.options, scoring)
+    started, scoring = time.perf_counter(), records.scoring
     with writer, progress("decoding", total) as show, model.running(decoder, scoring) as run:
         for batch, numbers in batches:
             outputs: list[Output] = []

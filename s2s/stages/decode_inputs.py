@@ -78,12 +78,10 @@ def dataset_batches(
     """`target_lang` picks the rows of that language, and stands in where a row names none."""
     import pyarrow.compute as pc  # Here, so that a filter starts sooner.
 
-    column = model.task.schema.language
+    column, ids = model.task.schema.language, model.task.schema.token_columns
     for batch in read_batches(dataset, split):
-        batch = batch.select(
-            [name for name in batch.schema.names if name not in model.task.columns]
-        )
-        if target_lang:
+        batch = batch.select([name for name in batch.schema.names if name not in ids])
+        if target_lang and column:
             wanted = pa.array(["", target_lang.lower()])
             batch = batch.filter(pc.is_in(pc.utf8_lower(batch[column]), wanted))
             filled = pc.if_else(pc.equal(batch[column], ""), target_lang, batch[column])

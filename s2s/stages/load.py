@@ -12,12 +12,13 @@ import torch
 from s2s import ops
 from s2s.errors import S2SError
 from s2s.ops import Hardware
+from s2s.search.options import flag
 from s2s.stages.convert import resolve
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.inputs import Paths, list_paths
-from s2s.store.model import open_model
-from s2s.tasks import task_named
-from s2s.tasks.translate.decoder import Decoder
+from s2s.store.model import open_model, read_config
+from s2s.tasks import TASKS, load_task
+from s2s.tasks.decoding import Decoder, Rows
 from s2s.training.task import Output
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ BLOCK_ROWS = 4096
 SEARCH_DEFAULTS: dict[str, dict[str, Any]] = {"int8": {"prune": 2.0, "shortlist": True}}
 """Options by precision. A model's own go over them, and the user's over those."""
 
-_SCORING_OPTIONS = ("prefix", "length_penalty", "confidence", "alignments")
+_ANY_OPTION = {name for task in TASKS.values() for name in task.Options.model_fields}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -36,8 +37,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 class Block:
     """Some rows of an input."""
 
-    rows: dict[str, list[Any]]
-    """Columns by name."""
+    rows: Rows
     numbers: Sequence[int]
     """Each row's place in the whole input, from 0."""
     force_prefixes: Sequence[str] = ()
@@ -54,15 +54,17 @@ class Model:
         self, artifact: Artifact, hardware: Hardware, ensemble: Sequence[Artifact] = ()
     ) -> None:
         self.artifact, self.ensemble, self.hardware = artifact, ensemble, hardware
-        tasks = [task_named(each.manifest.task).load(each) for each in (artifact, *ensemble)]
+        tasks = [load_task(each) for each in (artifact, *ensemble)]
         self.task, *self._others = tasks
         for other, task in zip(ensemble, self._others, strict=True):
+            if task.name != self.task.name:
+                raise S2SError(f"{other}: is for {task.name}, and {artifact} for {self.task.name}")
             if task.tokenizer.digest != self.task.tokenizer.digest:
                 raise S2SError(
                     f"{other}: its tokenizer is not that of {artifact}, as an ensemble needs"
                 )
         for task in tasks:
-            task.network.to(hardware.device)
+            task.move_to(hardware.device)
         self._operations = hardware.operations()
 
     @overload
@@ -94,23 +96,35 @@ class Model:
         texts, forced = _texts(inputs, "input"), []
         if not isinstance(options.get("force_prefix"), str | None):
             forced = _texts(options.pop("force_prefix"), "forced prefix", len(texts))
-        rows = self.task.rows_of(texts, options.pop("target_lang", None))
+        rows = self.task.rows_of(texts, options.get("target_lang"))
         with self.running(self.decoder(options)) as run:
             outputs = list(run(Block(rows, range(len(texts)), forced)))
         return outputs[0] if isinstance(inputs, str) else outputs
 
     @overload
-    def score(self, inputs: str, targets: str, **options: Any) -> Output: ...
+    def score(self, inputs: str, targets: str | None = None, **options: Any) -> Output: ...
     @overload
-    def score(self, inputs: list[str], targets: list[str], **options: Any) -> list[Output]: ...
+    def score(
+        self, inputs: list[str], targets: list[str] | None = None, **options: Any
+    ) -> list[Output]: ...
 
     def score(
-        self, inputs: str | Sequence[str], targets: str | Sequence[str], **options: Any
+        self,
+        inputs: str | Sequence[str],
+        targets: str | Sequence[str] | None = None,
+        **options: Any,
     ) -> Output | list[Output]:
-        """How likely the model finds each target as the output for its input."""
-        texts = _texts(inputs, "input")
-        rows = self.task.rows_of(texts, options.pop("target_lang", None))
-        rows[self.task.schema.reference] = _texts(targets, "target", len(texts))
+        """How likely the model finds each target as the output for its input.
+
+        A language model takes no targets. It scores the inputs, and adds their `token_count`.
+        """
+        texts, schema = _texts(inputs, "input"), self.task.schema
+        if schema.scores_input != (targets is None):
+            wanted = "the lines alone" if schema.scores_input else "a target for each input"
+            raise S2SError(f"to score with a model for {self.task.name}, give {wanted}")
+        rows = self.task.rows_of(texts, options.get("target_lang"))
+        if targets is not None:
+            rows[schema.reference] = _texts(targets, "target", len(texts))
         with self.running(self.decoder(options, scoring=True), scoring=True) as run:
             outputs = list(run(Block(rows, range(len(texts)))))
         return outputs[0] if isinstance(inputs, str) else outputs
@@ -118,16 +132,25 @@ class Model:
     def decoder(self, options: Mapping[str, Any], scoring: bool = False) -> Decoder:
         """Settle the options. `encoding` is that of a glossary's file."""
         choices = {name: value for name, value in options.items() if value is not None}
-        encoding = choices.pop("encoding", "utf-8")
+        encoding, own = choices.pop("encoding", "utf-8"), self.task.Options
+        foreign = [name for name in choices if name in _ANY_OPTION - own.model_fields.keys()]
+        if choices.pop("target_lang", None) and not self.task.schema.language:
+            foreign.append("target_lang")
+        if foreign:
+            raise S2SError(f"{flag(foreign[0])} does not apply to a model for {self.task.name}")
+        if "context" in choices and not scoring:
+            raise S2SError("--context is for scoring; each prompt is continued apart")
         if "glossary" in choices:
             from s2s.stages.glossary import read_glossary
 
-            choices["glossary"] = read_glossary(choices["glossary"], self.task.pairs, encoding)
-        defaults = SEARCH_DEFAULTS.get(self.hardware.precision, {})
+            pairs = read_config(self.artifact)["pairs"]
+            choices["glossary"] = read_glossary(choices["glossary"], pairs, encoding)
+        shortcuts = SEARCH_DEFAULTS.get(self.hardware.precision, {})
+        defaults = {name: value for name, value in shortcuts.items() if name in own.model_fields}
         decoder = self.task.decoder(defaults, choices, self._others)
-        if scoring and (unused := [name for name in choices if name not in _SCORING_OPTIONS]):
-            option = unused[0].replace("_", "-")
-            raise S2SError(f"--{option} is for a search, and scoring given targets makes none")
+        if scoring and (unused := [name for name in choices if name not in own.for_scoring]):
+            remedy = "; --no-score continues the lines" * self.task.schema.scores_input
+            raise S2SError(f"{flag(unused[0])} is for a search, and scoring makes none{remedy}")
         return decoder
 
     @contextmanager

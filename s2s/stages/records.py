@@ -6,9 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from s2s.schema import OUTPUT, SCORE
+from s2s.schema import LOG_PROB, OUTPUT, SCORE, TOKEN_COUNT, TaskSchema
 from s2s.store.lines import one_line
-from s2s.tasks.translate.options import DecodeOptions
+from s2s.tasks.decoding import TextOptions
+from s2s.tasks.lm.decoder import ScoredLine
 from s2s.training.task import Output
 
 _TOKEN = pa.struct({"token": pa.string(), "probability": pa.float32(), "log_prob": pa.float32()})
@@ -16,13 +17,32 @@ _TOKEN = pa.struct({"token": pa.string(), "probability": pa.float32(), "log_prob
 
 @dataclass(frozen=True)
 class Records:
-    options: DecodeOptions
+    schema: TaskSchema
+    options: TextOptions
     scoring: bool
+
+    @property
+    def of_lines(self) -> bool:
+        """Whether the inputs themselves are scored, so that there is no output text."""
+        return self.scoring and self.schema.scores_input
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """What a reader of the numbers must know, which a manifest or each JSON line holds."""
+        return self.options.model_dump(include={"context"}) if self.of_lines else {}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options that decide the result."""
+        used = set(self.options.for_scoring) if self.of_lines else None
+        return self.options.model_dump(mode="json", include=used)
 
     def as_json(self, output: Output) -> dict[str, Any]:
         record: dict[str, Any] = {OUTPUT: output.text, SCORE: output.score}
-        if self.scoring:
-            record["log_prob"] = output.log_prob
+        if isinstance(output, ScoredLine):
+            record = {LOG_PROB: output.log_prob, TOKEN_COUNT: output.token_count}
+        elif self.scoring:
+            record[LOG_PROB] = output.log_prob
         if output.tokens is not None:
             record["tokens"] = [
                 {"token": token.text, "probability": token.probability, "log_prob": token.log_prob}
@@ -47,9 +67,11 @@ class Records:
     def add_columns(self, batch: pa.RecordBatch, outputs: Sequence[Output]) -> pa.RecordBatch:
         """They replace any columns of the same names."""
         types = {OUTPUT: pa.string(), SCORE: pa.float32()}
-        types |= {"log_prob": pa.float32()} if self.scoring else {}
+        types |= {LOG_PROB: pa.float32()} if self.scoring else {}
+        if self.of_lines:
+            types = {LOG_PROB: pa.float64(), TOKEN_COUNT: pa.int32()}
         types |= {"tokens": pa.list_(_TOKEN)} if self.options.confidence else {}
-        types |= {"alignment": pa.string()} if self.options.alignments else {}
+        types |= {"alignment": pa.string()} if self.settings.get("alignments") else {}
         types |= {"n_best": pa.list_(pa.struct(types))} if self.options.n_best > 1 else {}
         records = [self.as_json(output) for output in outputs]
         batch = batch.select([name for name in batch.schema.names if name not in types])

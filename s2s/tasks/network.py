@@ -28,6 +28,8 @@ class NetworkTask:
     search: dict[str, Any] = field(default_factory=dict, kw_only=True)
     """The model's own defaults, as fields of `SearchOptions`."""
 
+    name = ""
+
     @staticmethod
     def new_parts(dataset: Artifact, preset: str, shape: Mapping[str, Any]) -> dict[str, Any]:
         """The fields above for an untrained model. `shape` goes over the preset's settings."""
@@ -40,9 +42,11 @@ class NetworkTask:
             "tokenizer": tokenizer,
         }
 
-    @staticmethod
-    def read_parts(model: Artifact) -> tuple[dict[str, Any], dict[str, Any]]:
+    @classmethod
+    def read_parts(cls, model: Artifact) -> tuple[dict[str, Any], dict[str, Any]]:
         """The fields above for a saved model, and its whole config."""
+        if (task := model.manifest.task) != cls.name:
+            raise S2SError(f"{model}: is a model for {task}, and not for {cls.name}")
         config, tokenizer = read_config(model), Tokenizer.load(model.path)
         if (family := config.get("family", "")) not in FAMILIES:
             raise unknown_name("model family", family, FAMILIES)
@@ -76,6 +80,18 @@ class NetworkTask:
 
     def save_preprocessing(self, folder: Path) -> None:
         self.tokenizer.save(folder)
+
+    @property
+    def start_id(self) -> int:
+        """The token that the decoder starts from."""
+        return self.tokenizer.bos_id
+
+    def around_input(self) -> tuple[list[int], list[int]]:
+        """The tokens that go before and after the pieces of a source or a prompt."""
+        return self.tokenizer.conventions.source_start, self.tokenizer.conventions.source_end
+
+    def move_to(self, device: torch.device) -> None:
+        self.network.to(device)
 
     def check_tokenizer(self, dataset: Artifact) -> None:
         theirs = dataset.manifest.details.get("tokenizer")

@@ -178,7 +178,7 @@ def compare():
     @torch.no_grad()
     def check(name, texts, length=16):
         ours, path = api.load(name, device="cpu", precision="fp32"), str(name).removeprefix("hf:")
-        continues = ours.task.tokenizer.continues
+        continues = ours.task.name == "lm"
         kind = (
             transformers.AutoModelForCausalLM if continues else transformers.AutoModelForSeq2SeqLM
         )
@@ -203,7 +203,7 @@ def compare():
         difference = float((found - torch.cat(logits)).abs().max())
         assert difference < 1e-3
         limit = length - len(ours.task.tokenizer.opening)
-        assert ours.decode(texts, beam=1, max_length=limit, whole=True) == expected
+        assert ours.decode(texts, beam=1, max_length=limit, whole=not continues or None) == expected
         assert any(expected)
         return difference
 

@@ -71,12 +71,12 @@ def test_a_hugging_face_folder_is_never_overwritten(tiny):
         api.convert(folder, output=folder)
 
 
-@pytest.mark.parametrize("name", ["t5_untied", "bart", "marian", "gpt2"])
+@pytest.mark.parametrize("name", ["t5_untied", "bart", "marian"])
 def test_fine_tuning(name, tiny, corpus, texts, caplog):
     folder = tiny(name)
     run = api.train(api.tokenize(corpus, like=folder), model=folder, max_steps=12, device="cpu")
     assert run.manifest.options["optimizer"] == "adamw"
-    dropped = int(name in ("bart", "gpt2"))
+    dropped = int(name == "bart")
     assert run.manifest.details["rows_beyond_positions"] == dropped
     assert caplog.text.count("longer than the model has positions for") == 2 * dropped
 

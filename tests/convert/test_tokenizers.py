@@ -21,7 +21,7 @@ def test_ids_and_text_equal_those_of_transformers(name, tiny, texts):
     texts = [*texts, "  two  dogs\tplay . ", "ｄｏｇ 雪 🙂", "a<mask> and <extra_id_3> dog"]
     assert ours.encode_source(texts) == theirs(texts).input_ids
     targets = theirs(text_target=texts).input_ids
-    assert ours.encode_target(texts) == [ids + [ours.eos_id] * ours.continues for ids in targets]
+    assert ours.encode_target(texts) == [ids + [ours.eos_id] * (name == "gpt2") for ids in targets]
     assert ours.decode(targets) == theirs.batch_decode(targets, skip_special_tokens=True)
     assert len(set(ours.vocabulary())) == ours.vocab_size
 

@@ -1,6 +1,6 @@
 """A neural language model: a network with its tokenizer, its batches of ids and their loss."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -9,9 +9,11 @@ from torch import Tensor
 
 from s2s.errors import S2SError
 from s2s.models import PRESETS
+from s2s.models.seq2seq import Seq2Seq
 from s2s.models.transformer.config import PRESETS as TRANSFORMERS
-from s2s.schema import schema_of
 from s2s.store.artifact import Artifact
+from s2s.tasks.lm.decodable import DecodableLm, Scorer
+from s2s.tasks.lm.scoring import NetworkScorer
 from s2s.tasks.network import NetworkTask
 from s2s.training.config import TrainConfig
 from s2s.training.task import Sizes
@@ -19,17 +21,19 @@ from s2s.training.task import Sizes
 # Gradients fade within a few dozen steps, and a carried state reaches further back at no cost.
 RECURRENT_WINDOW = 32
 ATTENTION_WINDOW = 256
+UNTRAINED_REACH = 1024
+"""The window of a Transformer that was trained on lines apart, if it has no learnt positions."""
 
 
 @dataclass
-class LanguageModel(NetworkTask):
+class LanguageModel(NetworkTask, DecodableLm):
     """Every line ends in the end token, which is also what the first line is read after."""
 
     window: int = 0
-    """How many tokens of running text it was trained on at a time, or 0 for lines apart."""
+    imported: bool = False
+    """Whether it has not been trained here, and so begins a text as its tokenizer does."""
 
     name = "lm"
-    schema = schema_of("lm")
     columns: ClassVar[tuple[str, ...]] = ("text_ids",)
 
     @staticmethod
@@ -52,10 +56,34 @@ class LanguageModel(NetworkTask):
     @classmethod
     def load(cls, model: Artifact) -> Self:
         parts, config = cls.read_parts(model)
-        return cls(**parts, window=config["window"])
+        return cls(**parts, window=config["window"], imported=config.get("imported", False))
 
     def own_config(self) -> dict[str, Any]:
         return {"window": self.window}
+
+    @property
+    def searchable(self) -> Seq2Seq:
+        return self.network
+
+    @property
+    def start_id(self) -> int:
+        return self.tokenizer.bos_id if self.imported else self.tokenizer.eos_id
+
+    @property
+    def reach(self) -> int | None:
+        if self.network.state_size:
+            return None
+        limits = (self.window, self.network.longest_output(1))
+        return min(filter(None, limits), default=UNTRAINED_REACH)
+
+    def prompts(self, texts: Sequence[str]) -> list[list[int]]:
+        return self.tokenizer.encode_source(texts) if self.imported else super().prompts(texts)
+
+    def around_input(self) -> tuple[list[int], list[int]]:
+        return super().around_input() if self.imported else (self.prompts([""])[0], [])
+
+    def scorer(self, running: bool) -> Scorer:
+        return NetworkScorer(self.network, self.reach, running)
 
     def adapt_to(self, dataset: Artifact, train: pa.Table, config: TrainConfig) -> None:
         self.window = config.window

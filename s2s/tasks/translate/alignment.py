@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 import numpy as np
 
-from s2s.tasks.translate.words import NOWHERE, UNIT
+from s2s.tasks.words import NOWHERE, UNIT
 
 _WORD = re.compile(r"\S+")
 

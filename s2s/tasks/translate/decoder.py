@@ -18,7 +18,7 @@ from s2s.tasks.translate.options import DecodeOptions
 from s2s.tasks.translate.outputs import Piece, Writer
 from s2s.tasks.translate.parts import MAX_TOKENS, Part, Reader, TooLong
 from s2s.tasks.translate.restoring import terms_in_place
-from s2s.tasks.translate.words import Spelling
+from s2s.tasks.words import Spelling
 from s2s.training.task import Output
 
 if TYPE_CHECKING:
@@ -38,10 +38,6 @@ class Decoder:
     def __init__(self, tasks: Sequence["Translation"], options: DecodeOptions) -> None:
         self.options, self._task, tokenizer = options, tasks[0], tasks[0].tokenizer
         self._tasks = tasks
-        if options.glossary and options.sample and tokenizer.continues:
-            raise S2SError("with this model, --glossary needs beam search; give --beam 5")
-        if options.keep and tokenizer.continues:
-            raise S2SError("--keep is for a model that rewrites its input, not one that goes on")
         self._model, self._spelling = Ensemble([t.network for t in tasks]), Spelling(tokenizer)
         self._reader = Reader(self._task, self._model, options)
         self._writer = Writer(self._model, tokenizer, self._spelling, options)
@@ -50,8 +46,7 @@ class Decoder:
             tokenizer.eos_id,
             _banned(tasks) if options.shortlist else tokenizer.never_output,
             len(tokenizer.opening),
-            tokenizer.continues,
-            lambda: self._spelling.word_starts,
+            word_starts=lambda: self._spelling.word_starts,
         )
 
     def decode(
@@ -95,12 +90,9 @@ class Decoder:
         That fits the sentence to a term that the model knows. A term that it does not know tends
         to come beside its own word instead. Then the draft stays, and `restore` swaps the two.
         """
-        aligns, again, requests = not self._vocabulary.continues, [], []
+        again, requests = [], []
         for choices in drafts:
-            wanting = choices[:1] if aligns else choices
-            if any(piece.lacks_terms for piece in wanting) and (
-                request := self._constrained(choices[0].part)
-            ):
+            if choices[0].lacks_terms and (request := self._constrained(choices[0].part)):
                 again.append(choices)
                 requests.append(request)
         found = search(self._model, self._vocabulary, self.options, requests)
@@ -109,7 +101,7 @@ class Decoder:
         )
         attended = self._writer.attend([result[0] for result in results])
         for choices, result in zip(again, results, strict=True):
-            if not aligns or terms_in_place(result[0].part.terms, next(attended)):
+            if terms_in_place(result[0].part.terms, next(attended)):
                 choices[:] = result
 
     def score(self, rows: dict[str, list[Any]], numbers: Sequence[int]) -> Iterator[Output]:
@@ -165,10 +157,6 @@ class Decoder:
         needed = len(forced) + sum(len(phrase.tokens) for phrase in phrases)
         if len(phrases) == len(part.terms) and needed <= (limit := self._limit(part, needed)):
             return Request(part.source, limit, forced, phrases)
-        if self._vocabulary.continues:
-            raise S2SError(
-                f"the model has no room to write {part.terms[0].target!r}; see --max-length"
-            )
         return None
 
     def _limit(self, part: Part, needed: int) -> int:

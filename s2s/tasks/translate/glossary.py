@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from s2s.tasks.translate.words import UNIT
+from s2s.tasks.words import UNIT
 
 
 @dataclass(frozen=True)

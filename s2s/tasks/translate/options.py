@@ -1,18 +1,16 @@
-"""The options of decoding text, which add to those of the search."""
+"""The options of translating, which add to those of any text."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import field_serializer, field_validator
 
-from s2s.search.options import SearchOptions
 from s2s.store.manifest import hash_value
+from s2s.tasks.decoding import TextOptions
 
 
-class DecodeOptions(SearchOptions):
-    prefix: str = ""
-    """Put before each input, and each part of a long one."""
-    force_prefix: str = ""
-    """Every output begins with this."""
+class DecodeOptions(TextOptions):
+    for_scoring: ClassVar = ("prefix", "length_penalty", "confidence", "alignments")
+
     whole: bool = False
     """Never take a long input in parts."""
     shortlist: bool = False
@@ -21,8 +19,6 @@ class DecodeOptions(SearchOptions):
     """Entries of a source term, its target term, and the target language or ""."""
     keep: tuple[str, ...] = ()
     """Kinds of span, or regular expressions for spans, that are copied unchanged."""
-    confidence: bool = False
-    """Give each token's probability."""
     alignments: bool = False
     """Give the links between the words of the input and of the output."""
 
@@ -30,17 +26,6 @@ class DecodeOptions(SearchOptions):
     @classmethod
     def _one_or_several(cls, keep: Any) -> Any:
         return (keep,) if isinstance(keep, str) else keep
-
-    @field_validator("prefix", "force_prefix")
-    @classmethod
-    def _is_unicode(cls, text: str) -> str:
-        text.encode()  # Bytes on a command line that are not UTF-8 arrive as lone surrogates.
-        return text
-
-    @field_validator("prefix")
-    @classmethod
-    def _ends_in_space(cls, prefix: str) -> str:
-        return prefix + " " if prefix[-1:].strip() else prefix
 
     @field_serializer("glossary")
     def _by_hash(self, glossary: tuple[tuple[str, str, str], ...]) -> str | None:

@@ -6,6 +6,7 @@ from heapq import nlargest
 
 import numpy as np
 
+from s2s.models.seq2seq import Seq2Seq
 from s2s.search.ensemble import Ensemble
 from s2s.search.given import attention, token_log_probs
 from s2s.search.requests import Hypothesis
@@ -14,7 +15,7 @@ from s2s.tasks.translate.glossary import holds
 from s2s.tasks.translate.options import DecodeOptions
 from s2s.tasks.translate.parts import Part
 from s2s.tasks.translate.restoring import restore
-from s2s.tasks.translate.words import Spelling
+from s2s.tasks.words import Spelling
 from s2s.text.sentences import join_sentences
 from s2s.text.tokenizer import Tokenizer
 from s2s.training.task import Output, Token
@@ -41,7 +42,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Writer:
-    model: Ensemble
+    model: Ensemble[Seq2Seq]
     tokenizer: Tokenizer
     spelling: Spelling
     options: DecodeOptions

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from s2s.errors import S2SError
+from s2s.models.seq2seq import Seq2Seq
 from s2s.search.ensemble import Ensemble
 from s2s.tasks.translate.alignment import Traced
 from s2s.tasks.translate.glossary import Glossary, Term
@@ -60,13 +61,12 @@ class Ask:
 @dataclass
 class Reader:
     task: "Translation"
-    model: Ensemble
+    model: Ensemble[Seq2Seq]
     options: DecodeOptions
     _glossaries: dict[str, Glossary] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._keeper = Keeper(self.options.keep) if self.options.keep else None
-        self._verbatim = self.task.tokenizer.continues
         self._warned = False
 
     def encode(self, texts: Sequence[str], asks: Sequence[Ask]) -> list[list[int]]:
@@ -98,8 +98,7 @@ class Reader:
         return line, Ask(prefix, asked or language, bool(asked))
 
     def traced(self, line: str) -> Traced:
-        whole = Traced(line, range(len(line)))
-        return whole if self._verbatim else whole.stripped()
+        return Traced(line, range(len(line))).stripped()
 
     def room(self, source: Sequence[int]) -> int | None:
         """The most tokens that can be written for `source`: 0 or less if it is too long."""
@@ -139,7 +138,7 @@ class Reader:
     def _in_parts(self, whole: Part, ask: Ask, extra: int) -> tuple[list[Part], list[int]]:
         """A model drops or repeats words in a source longer than those that it trained on."""
         size, usual = len(whole.source) - extra, self.task.lengths.source
-        if (self.task.splits or ask.prompted) and not (self.options.whole or self._verbatim):
+        if (self.task.splits or ask.prompted) and not self.options.whole:
             line, sentence = (
                 (PROMPTED_LINE, PROMPTED_SENTENCE) if ask.prompted else (usual, 2 * usual)
             )

@@ -12,7 +12,7 @@ import regex
 
 from s2s.errors import S2SError, unknown_name
 from s2s.tasks.translate.alignment import Traced
-from s2s.tasks.translate.words import LETTER
+from s2s.tasks.words import LETTER
 
 _TAG = regex.compile(
     r"<!--.*?-->|<[?!][A-Za-z][^<>]*>"

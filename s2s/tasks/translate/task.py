@@ -13,6 +13,7 @@ from s2s.errors import S2SError
 from s2s.schema import schema_of
 from s2s.store.artifact import Artifact
 from s2s.store.settings import Settings
+from s2s.tasks.decoding import TextOptions
 from s2s.tasks.network import NetworkTask
 from s2s.tasks.translate.decoder import Decoder
 from s2s.tasks.translate.options import DecodeOptions
@@ -44,6 +45,7 @@ class Translation(NetworkTask):
     schema = schema_of("translate")
     columns: ClassVar[tuple[str, ...]] = ("source_ids", "target_ids")
     window: ClassVar = 0
+    Options: ClassVar[type[TextOptions]] = DecodeOptions
 
     @staticmethod
     def default_preset(train_rows: int) -> str:
@@ -108,7 +110,6 @@ class Translation(NetworkTask):
         )
 
     def rows_of(self, texts: list[str], target_lang: str | None) -> dict[str, list[Any]]:
-        """Plain texts as rows to decode."""
         sources, targets = ({pair[side] for pair in self.pairs} for side in (0, 1))
         source_lang = sources.pop() if len(sources) == 1 else ""
         target_lang = target_lang or (targets.pop() if len(targets) == 1 else "")
@@ -131,10 +132,6 @@ class Translation(NetworkTask):
     def decoder(
         self, defaults: Mapping[str, Any], choices: Mapping[str, Any], others: Sequence[Self] = ()
     ) -> Decoder:
-        """The user's `choices` go over the model's defaults, which go over `defaults`.
-
-        `others` have this model's tokenizer, and make an ensemble with it.
-        """
         return Decoder([self, *others], DecodeOptions.choose({**defaults, **self.search}, choices))
 
     def greedy(self, rows: dict[str, list[Any]]) -> Iterator[Output]:
