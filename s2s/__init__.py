@@ -14,6 +14,7 @@ from s2s.errors import S2SError
 
 if TYPE_CHECKING:
     from s2s.stages.average import average
+    from s2s.stages.clean import clean
     from s2s.stages.convert import convert
     from s2s.stages.decode import decode
     from s2s.stages.inspect import inspect
@@ -28,6 +29,7 @@ __version__ = "0.1.0.dev0"
 __all__ = [
     "S2SError",
     "average",
+    "clean",
     "convert",
     "decode",
     "inspect",

@@ -27,6 +27,7 @@ COMMANDS = (
     "convert",
     "merge",
     "inspect",
+    "clean",
     "bench",
 )
 

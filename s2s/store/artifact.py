@@ -6,6 +6,7 @@ from pathlib import Path
 
 from s2s.errors import S2SError
 from s2s.store.manifest import MANIFEST, Link, Manifest
+from s2s.store.uses import hold
 
 # A run has this manifest, which lists no files, from its start; `manifest.json` comes at its end.
 RUN_MANIFEST = "run.json"
@@ -16,6 +17,12 @@ PathLike = str | os.PathLike[str]
 def is_artifact(path: PathLike) -> bool:
     # Unlike Path.is_file, this answers False for text too long to be a path.
     return any(os.path.isfile(Path(path, name)) for name in (MANIFEST, RUN_MANIFEST))  # noqa: PTH113
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    """By relative name. A link to a folder counts as a file."""
+    paths = sorted(path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    return {path.relative_to(folder).as_posix(): path for path in paths}
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ class Artifact:
     def open(cls, path: PathLike, *kinds: str) -> "Artifact":
         """Open the artifact at `path`, which must be one of `kinds` if any are given."""
         artifact = cls.open_unchecked(path, *kinds)
+        hold(artifact.path, artifact)
         if damaged := artifact.damaged_files():
             raise S2SError(
                 f"{artifact.path / damaged[0]}: missing or changed since it was written; "
@@ -65,6 +73,11 @@ class Artifact:
             for name, entry in self.manifest.files.items()
             if not (self.path / name).is_file() or (self.path / name).stat().st_size != entry.bytes
         ]
+
+    def unlisted_files(self) -> list[str]:
+        """The files in its folder that its manifest does not know."""
+        own = {*self.manifest.files, MANIFEST, f".{MANIFEST}.partial", ".DS_Store"}
+        return [name for name in files_in(self.path) if name not in own]
 
     def link_from(self, folder: Path) -> Link:
         return Link(os.path.relpath(self.path.resolve(), folder.resolve()), self.manifest.digest)

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from s2s.errors import S2SError
-from s2s.store.artifact import RUN_MANIFEST, Artifact, PathLike
+from s2s.store.artifact import RUN_MANIFEST, Artifact, PathLike, files_in
 from s2s.store.lock import move_into_place, writer_lock
 from s2s.store.manifest import MANIFEST, FileEntry, Manifest, hash_file, hash_value
+from s2s.store.uses import note_place
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ class Draft:
     def entries(self) -> dict[str, FileEntry]:
         return {
             name: FileEntry(path.stat().st_size, hash_file(path), self.rows.get(name))
-            for name, path in _files_in(self.folder).items()
+            for name, path in files_in(self.folder).items()
         }
 
 
@@ -77,6 +78,7 @@ def publish(recipe: Recipe, output: PathLike | None, write: Callable[[Draft], No
     target = recipe.folder(output)
     with writer_lock(target) as scratch:
         manifest = recipe.manifest(target)
+        note_place(target, map(Artifact(target.resolve(), manifest).input_path, manifest.inputs))
         found = existing_artifact(target)
         if found and found.manifest.identity == recipe.identity and not found.damaged_files():
             log.info("%s is up to date", target)
@@ -118,14 +120,8 @@ def _check_replaceable(found: Artifact, recipe: Recipe) -> None:
         )
     if any(found.path.samefile(artifact.path) for artifact in recipe.inputs.values()):
         raise S2SError(f"{found.path}: is an input of this command; choose another -o")
-    own = {*found.manifest.files, MANIFEST, f".{MANIFEST}.partial", ".DS_Store"}
-    if foreign := [name for name in _files_in(found.path) if name not in own]:
+    if foreign := found.unlisted_files():
         raise S2SError(
             f"{found.path}: replacing it would delete {foreign[0]}, which s2s did not write; "
             "move that file or choose another -o"
         )
-
-
-def _files_in(folder: Path) -> dict[str, Path]:
-    paths = sorted(path for path in folder.rglob("*") if not path.is_dir())
-    return {path.relative_to(folder).as_posix(): path for path in paths}
