@@ -13,6 +13,7 @@ import pytest
 
 from s2s.errors import S2SError
 from s2s.stages.inspect import inspect, rows
+from s2s.stages.inspect_hashes import verify
 from s2s.store.artifact import RUN_MANIFEST
 from s2s.store.publish import Recipe, publish
 from s2s.store.shards import ShardWriter
@@ -141,3 +142,44 @@ def test_a_run_is_unfinished_until_it_has_a_manifest(s2s):
     replace(manifest, details={"step": 20}).write(run)
     assert "Unfinished" not in s2s("inspect", run).stdout
     assert inspect(run).details == {"step": 20}
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+def test_verify_finds_a_flipped_bit_in_any_input(s2s):
+    model("model", dataset=dataset("tokens", "Other.", dataset=dataset("raw")))
+    assert [(it.role, it.status, it.files) for it in verify("model")] == [
+        ("", "ok", 1),
+        ("dataset", "ok", 3),
+        ("dataset", "ok", 3),
+    ]
+    flip_a_bit(Path("raw/test/00000.arrow"))
+    assert "test/00000.arrow: content changed" in s2s("inspect", "model", "--verify", code=1).stdout
+    dataset("raw", "Changed.")
+    assert [it.status for it in verify("model") if it.failed] == ["replaced"]
+    shutil.rmtree("tokens")
+    report = json.loads(s2s("inspect", "--verify", "--json", stdin="model\n").stdout)
+    assert (report["ok"], [it["status"] for it in report["checks"]]) == (True, ["ok", "gone"])
+
+
+def test_verify_covers_a_runs_checkpoints_and_says_what_has_no_hash():
+    run = Path("run")
+    for step in (9, 10, 11):
+        model(run / f"checkpoints/step-{step}")
+    listed = {"checkpoints": [{"step": step} for step in (8, 9, 10)]}
+    replace(Recipe("train", 1, "run", "translate").manifest(run), details=listed).write(run)
+    (run / "resume.safetensors").touch()
+    flip_a_bit(run / "checkpoints/step-9/weights")
+    (run / "checkpoints/step-11/weights").write_bytes(b"")
+    checks = verify(run)
+    assert checks[0].unhashed == ["resume.safetensors"]
+    assert [it.faults for it in checks[1:]] == [
+        {"manifest.json": "missing"},
+        {"weights": "content changed"},
+        {},
+        {"weights": "0 bytes, not 2,500"},
+    ]

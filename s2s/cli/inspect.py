@@ -6,55 +6,120 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from s2s.cli.layout import columns, printable
 from s2s.cli.options import Command, json_option
-from s2s.cli.pipe import artifact_path, emit, emits_to_terminal
+from s2s.cli.pipe import artifact_path, artifact_paths, emit, emits_to_terminal
+from s2s.stages.inspect_values import abridged, is_records, records_table, size, spelt
 
 if TYPE_CHECKING:
     from s2s.stages.inspect import Description, Origin, Row
+    from s2s.stages.inspect_hashes import Check
 
 log = logging.getLogger(__name__)
 
 TERMINAL_ROWS = 10
-LISTED_ITEMS = 20
 _LINES_AT_ONCE = 256
 
 
 @click.command(cls=Command)
-@click.argument("artifact", required=False)
+@click.argument("artifacts", nargs=-1, metavar="[ARTIFACT]...")
 @click.option(
     "--rows", is_flag=True, help="Print its rows, or a run's log; as JSON lines if piped."
 )
 @click.option("--split", metavar="NAME", help="Only this split.")
+@click.option("--verify", is_flag=True, help="Check every hash, and exit 1 if one is wrong.")
+@click.option("--html", metavar="FILE", help="Write a page that draws and compares runs.")
 @json_option
-def inspect(artifact: str | None, rows: bool, split: str | None, as_json: bool) -> None:
+def inspect(
+    artifacts: tuple[str, ...],
+    rows: bool,
+    split: str | None,
+    verify: bool,
+    html: str | None,
+    as_json: bool,
+) -> int:
     """Show what an artifact is, where it came from and what it holds.
 
     \b
       s2s inspect my-model
       s2s inspect my-data --rows --split test | head -3
+      s2s inspect run-a run-b --html runs.html
     """
+    if rows + verify + (html is not None) > 1:
+        raise click.UsageError("give only one of --rows, --verify and --html")
+    if split and (verify or html is not None):
+        raise click.UsageError("--verify and --html take whole artifacts; leave out --split")
+    if html is not None and as_json:
+        raise click.UsageError("give --html or --json, not both")
+
     from s2s.stages import inspect as stage
 
-    path = artifact_path(artifact)
-    if not rows:
-        found = stage.inspect(path, split)
-        emit(*([_json(asdict(found))] if as_json else _summary(found)))
-    elif emits_to_terminal() and not as_json:
-        _show_rows(stage.rows(path, split))
+    if artifacts or not (verify or html):
+        paths = [artifact_path(artifact) for artifact in artifacts or [None]]
     else:
-        lines = map(_json, stage.rows(path, split))
-        while block := list(islice(lines, _LINES_AT_ONCE)):
-            emit(*block)
+        paths = artifact_paths()
+    if html is not None:
+        _write_page(paths, html)
+    elif verify:
+        return min(sum(not _verify(path, as_json) for path in paths), 1)
+    elif not rows:
+        for number, found in enumerate([stage.inspect(path, split) for path in paths]):
+            emit(*([_json(asdict(found))] if as_json else [""] * bool(number) + _summary(found)))
+    else:
+        entries = (row for path in paths for row in stage.rows(path, split))
+        if emits_to_terminal() and not as_json:
+            _show_rows(entries)
+        else:
+            while block := list(map(_json, islice(entries, _LINES_AT_ONCE))):
+                emit(*block)
+    return 0
+
+
+def _write_page(paths: list[str], file: str) -> None:
+    from s2s.stages.inspect_page import inspect_page
+
+    if file == "-":
+        emit(inspect_page(paths).rstrip())
+    elif Path(file).is_dir():
+        raise click.UsageError(f"--html takes a file to write, and {file!r} is a folder")
+    else:
+        Path(file).write_text(inspect_page(paths), encoding="utf-8")
+        log.info("wrote %s", file)
+
+
+def _verify(path: str, as_json: bool) -> bool:
+    from s2s.stages.inspect_hashes import verify
+
+    checks = verify(path)
+    passed = not any(check.failed for check in checks)
+    if as_json:
+        emit(_json({"path": checks[0].path, "ok": passed, "checks": [*map(asdict, checks)]}))
+    else:
+        emit(*(printable(line) for check in checks for line in _verdict(check)))
+    if any(check.status == "damaged" for check in checks):
+        log.error("restore what is damaged from a copy, or delete its folder and make it again")
+    return passed
+
+
+def _verdict(check: "Check") -> list[str]:
+    note = {
+        "gone": "not checked",
+        "replaced": "not what it was when it was used",
+    }.get(check.status, f"{check.files:,} files match, {size(check.bytes)}")
+    details = [f"{name}: {fault}" for name, fault in check.faults.items()]
+    details += [f"no hash for {spelt(check.unhashed)}"] if check.unhashed else []
+    head = f"{check.status:8}  {check.role and f'{check.role}: '}{check.path} ({note})"
+    return [head, *(f"{'':12}{line}" for line in abridged(details, str))]
 
 
 def _show_rows(rows: Iterator["Row"]) -> None:
     for row in islice(rows, TERMINAL_ROWS):
-        emit(*columns([[name, _cell(value)] for name, value in row.items()]), "")
+        emit(*columns([[name, spelt(value)] for name, value in row.items()]), "")
     if next(rows, None):
         log.info("these are the first %d rows; pipe the command to get all", TERMINAL_ROWS)
 
@@ -80,18 +145,18 @@ def _summary(found: "Description") -> list[str]:
     if not found.finished:
         lines.append("Unfinished: still training, or stopped. The same train command resumes it.")
     if found.damaged_files:
-        lines.append(f"Damaged: {_cell(found.damaged_files)} missing or changed since written.")
-    sizes = [[name, _size(entry.bytes)] for name, entry in found.files.items()]
-    total = _size(sum(entry.bytes for entry in found.files.values()))
+        lines.append(f"Damaged: {spelt(found.damaged_files)} missing or changed since written.")
+    sizes = [[name, size(entry.bytes)] for name, entry in found.files.items()]
+    total = size(sum(entry.bytes for entry in found.files.values()))
     sections = {
         "Made from": _lineage(found.inputs, set()),
         "Options": _outline(found.options),
         "Statistics": _outline(found.details),
         "Last logged": _outline(found.last_log or {}),
         "Checkpoints on disk": found.checkpoints,
-        "Rows": columns([[name, _cell(rows)] for name, rows in found.splits.items()], {1}),
+        "Rows": columns([[name, spelt(rows)] for name, rows in found.splits.items()], {1}),
         "Columns": _outline(found.columns),
-        f"Files ({total})": _abridged(columns(sizes, {1})),
+        f"Files ({total})": abridged(columns(sizes, {1}), str),
     }
     for title, body in sections.items():
         if body:
@@ -103,8 +168,7 @@ def _lineage(origins: list["Origin"], shown: set[str]) -> list[str]:
     """A tree. Inputs that several artifacts share, as checkpoints do, are followed once."""
     lines = []
     for origin in origins:
-        note = f"{origin.kind}, by s2s {origin.stage}" if origin.status == "ok" else origin.status
-        lines.append(f"{origin.role}: {origin.path} ({note})")
+        lines.append(str(origin))
         if origin.path not in shown:
             shown.add(origin.path)
             lines += _indented(_lineage(origin.inputs, shown))
@@ -114,7 +178,7 @@ def _lineage(origins: list["Origin"], shown: set[str]) -> list[str]:
 def _outline(fields: dict[str, Any]) -> list[str]:
     """Any JSON object: plain values in two columns, then nested ones under their keys."""
     nested = {key: body for key, value in fields.items() if (body := _nested(value))}
-    lines = columns([[key, _cell(value)] for key, value in fields.items() if key not in nested])
+    lines = columns([[key, spelt(value)] for key, value in fields.items() if key not in nested])
     for key, body in nested.items():
         lines += [key, *_indented(body)]
     return lines
@@ -124,46 +188,8 @@ def _nested(value: Any) -> list[str]:
     """An object as an outline, and a list of objects as a table. Nothing for anything else."""
     if isinstance(value, dict):
         return _outline(value)
-    if not (value and isinstance(value, list) and all(isinstance(item, dict) for item in value)):
-        return []
-    records = [_flat(item) for item in value]
-    header = list(dict.fromkeys(key for record in records for key in record))
-    cells = [[_cell(record.get(key)) for key in header] for record in records]
-    return _abridged(columns([header, *cells]))
-
-
-def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in record.items():
-        name = prefix + key
-        flat |= _flat(value, f"{name}.") if isinstance(value, dict) else {name: value}
-    return flat
-
-
-def _cell(value: Any) -> str:
-    if value is None or value in ([], {}):
-        return "-"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, int | float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-    if isinstance(value, list):
-        return ", ".join(_abridged([_cell(item) for item in value]))
-    return str(value)
-
-
-def _abridged(items: list[str]) -> list[str]:
-    if len(items) <= LISTED_ITEMS + 1:
-        return items
-    half = LISTED_ITEMS // 2
-    return [*items[:half], f"({len(items) - 2 * half:,} more with --json)", *items[-half:]]
+    return abridged(columns(records_table(value)), str) if is_records(value) else []
 
 
 def _indented(lines: list[str]) -> list[str]:
     return [f"  {line}" for line in lines]
-
-
-def _size(count: int) -> str:
-    from rich.filesize import decimal
-
-    return decimal(count)

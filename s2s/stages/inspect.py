@@ -3,7 +3,9 @@
 import json
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +13,7 @@ from s2s.errors import S2SError
 from s2s.schema import SPLITS
 from s2s.stages.convert import resolve
 from s2s.store.artifact import Artifact, PathLike
+from s2s.store.lines import MAX_LINE_CHARACTERS
 from s2s.store.manifest import MANIFEST, FileEntry
 from s2s.store.shards import read_batches, split_sizes
 
@@ -18,6 +21,7 @@ Row = dict[str, Any]
 
 _LOG = "log.jsonl"
 _SLICE_ROWS = 256
+_TAIL_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,10 @@ class Origin:
     kind: str | None = None
     stage: str | None = None
     inputs: list["Origin"] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        note = f"{self.kind}, by s2s {self.stage}" if self.status == "ok" else self.status
+        return f"{self.role}: {self.path} ({note})"
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,6 @@ def inspect(artifact: PathLike, split: str | None = None) -> Description:
     if splits and not damaged:
         schema = next(read_batches(found, next(iter(splits)))).schema
         columns = {column.name: str(column.type) for column in schema}
-    newest = deque(_log_entries(found), maxlen=1)
     return Description(
         path=str(found.path),
         kind=manifest.kind,
@@ -79,7 +86,7 @@ def inspect(artifact: PathLike, split: str | None = None) -> Description:
         identity=manifest.identity,
         finished=(found.path / MANIFEST).exists(),
         options=manifest.options,
-        inputs=_origins(found, {found.path.resolve()}),
+        inputs=origins(found),
         details=manifest.details,
         splits=splits,
         columns=columns,
@@ -90,7 +97,7 @@ def inspect(artifact: PathLike, split: str | None = None) -> Description:
         },
         damaged_files=damaged,
         checkpoints=_checkpoints(found),
-        last_log=newest[0] if newest else None,
+        last_log=_last_entry(found.path),
     )
 
 
@@ -102,7 +109,7 @@ def rows(artifact: PathLike, split: str | None = None) -> Iterator[Row]:
     found = Artifact.open(resolve(artifact))
     splits = list(_splits(found, split))
     if found.manifest.kind == "run":
-        yield from _log_entries(found)
+        yield from log_entries(found.path)
         return
     if not splits:
         raise S2SError(f"{found.path}: this {found.manifest.kind} has no rows; leave out --rows")
@@ -123,23 +130,25 @@ def _splits(artifact: Artifact, only: str | None) -> dict[str, int]:
     return {only: sizes[only]}
 
 
-def _origins(artifact: Artifact, descendants: set[Path]) -> list[Origin]:
-    origins = []
+def origins(artifact: Artifact, descendants: frozenset[Path] = frozenset()) -> list[Origin]:
+    """The tree of an artifact's inputs."""
+    descendants |= {artifact.path.resolve()}
+    tree = []
     for role, link in artifact.manifest.inputs.items():
         path = artifact.input_path(role)
         try:
             found = Artifact.open_unchecked(path)
         except S2SError:
-            origins.append(Origin(role, str(path), "replaced" if path.exists() else "gone"))
+            tree.append(Origin(role, str(path), "replaced" if path.exists() else "gone"))
             continue
         # Nothing is its own ancestor, so a loop means that a folder was written over.
         if found.manifest.digest != link.digest or path in descendants:
-            origins.append(Origin(role, str(path), "replaced"))
+            tree.append(Origin(role, str(path), "replaced"))
         else:
-            inputs = _origins(found, descendants | {path})
+            inputs = origins(found, descendants)
             kind, stage = found.manifest.kind, found.manifest.stage
-            origins.append(Origin(role, str(path), "ok", kind, stage, inputs))
-    return origins
+            tree.append(Origin(role, str(path), "ok", kind, stage, inputs))
+    return tree
 
 
 def _checkpoints(artifact: Artifact) -> list[str]:
@@ -147,15 +156,31 @@ def _checkpoints(artifact: Artifact) -> list[str]:
     return sorted(names, key=lambda name: (len(name), name))  # Step 9 comes before step 10.
 
 
-def _log_entries(artifact: Artifact) -> Iterator[Row]:
-    path = artifact.path / _LOG
+def log_entries(run: Path, start: int = 0) -> Iterator[Row]:
+    """The entries of a run's log, from the first line that begins after byte `start`, if given."""
+    path = run / _LOG
     if not path.is_file():
         return
     with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            if not line.endswith(b"\n"):  # Training is writing it, or was killed as it did.
-                return
+        if file.seek(start):
+            file.readline(MAX_LINE_CHARACTERS)
+        for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARACTERS), b""), 1):
+            if line.isspace():
+                continue
             try:
-                yield json.loads(line)
-            except ValueError:
-                raise S2SError(f"{path}:{number}: not valid JSON; delete that line") from None
+                entry = json.loads(line.decode().removeprefix("\ufeff"))
+            except (ValueError, RecursionError):
+                if not line.endswith(b"\n") and not file.peek(1):
+                    return  # Training is writing it, or was killed as it did.
+                entry = None
+            if not isinstance(entry, dict):
+                raise S2SError(f"{path}:{number}: not a JSON object; delete that line")
+            yield entry
+
+
+def _last_entry(run: Path) -> Row | None:
+    size = (run / _LOG).stat().st_size if (run / _LOG).is_file() else 0
+    with suppress(S2SError):  # From the start, an error has its line number.
+        if newest := deque(log_entries(run, max(size - _TAIL_BYTES, 0)), maxlen=1):
+            return newest[0]
+    return next(iter(deque(log_entries(run), maxlen=1)), None)
