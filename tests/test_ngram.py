@@ -155,7 +155,7 @@ def test_guessed_discounts_are_said(caplog):
     trained(sentences(3000, 3000), 2, 3003)
     assert not caplog.text
     trained(sentences(50, 100) * 2, 2, 103)
-    assert "2-grams to estimate their discounts" in caplog.text
+    assert "2 to estimate discounts" in caplog.text
     with pytest.raises(S2SError, match="no text"):
         trained([], 3, 5)
 

@@ -12,6 +12,7 @@ from s2s.store.artifact import Artifact, PathLike
 from s2s.store.lines import open_bytes
 from s2s.store.manifest import hash_file
 from s2s.store.publish import Draft, Recipe, publish
+from s2s.text.word_list import WORDS
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ def export_arpa(model: Artifact, output: PathLike | None) -> Artifact:
 
     def write(draft: Draft) -> None:
         from s2s.search.ngram.arpa import Arpa
-        from s2s.search.ngram.artifact import WORDS, TextModel
+        from s2s.search.ngram.artifact import TextModel
         from s2s.search.ngram.writer import write_arpa
 
         loaded = TextModel.load(model)

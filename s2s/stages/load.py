@@ -19,6 +19,7 @@ from s2s.store.inputs import Paths, list_paths
 from s2s.store.model import open_model, read_config
 from s2s.tasks import TASKS, load_task
 from s2s.tasks.decoding import Decoder, Rows
+from s2s.tasks.lm.decoder import Decoder as LmDecoder
 from s2s.training.task import Output
 
 log = logging.getLogger(__name__)
@@ -173,6 +174,8 @@ class Model:
                     yield output
 
         yield run
+        if isinstance(decoder, LmDecoder):
+            decoder.unknown.report()
         if split:
             log.info(
                 "%d of %d inputs were longer than the model knows, and were taken in parts",

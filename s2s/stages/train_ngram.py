@@ -23,7 +23,7 @@ from s2s.store.settings import Settings, flatten
 from s2s.store.shards import read_batches, split_sizes
 from s2s.text.pieces import SPACE
 from s2s.text.tokenizer import Tokenizer
-from s2s.text.word_list import BOS, EOS, UNK, UNKNOWN, spell
+from s2s.text.word_list import BOS, EOS, UNK, UNKNOWN, WORDS, spell, unknown_words
 
 log = logging.getLogger(__name__)
 
@@ -169,7 +169,8 @@ def _validate(model: TextModel, data: Artifact) -> dict[str, Any]:
         texts = batch[0].to_pylist()
         log_probs = np.concatenate(model.read(model.tokenizer.encode_target(texts))[0])
         log_prob, tokens = log_prob + log_probs.sum(), tokens + len(log_probs)
-        unknown += model.unknown_words(texts).total()
+        if model.tokenizer.type == WORDS:
+            unknown += sum(map(len, unknown_words(model.tokenizer.encode, texts)))
     perplexity = math.exp(-log_prob / tokens)
     return {"token_perplexity": perplexity, "tokens": tokens, "unknown_words": unknown}
 

@@ -3,17 +3,19 @@
 from collections.abc import Callable
 
 from s2s.errors import unknown_name
+from s2s.search.ngram import NGRAM
 from s2s.store.artifact import Artifact
 from s2s.store.model import read_config
 from s2s.tasks.decoding import Decodable
 from s2s.tasks.lm import LanguageModel
+from s2s.tasks.lm.ngram import Ngram
 from s2s.tasks.translate import Translation
 
 TaskClass = type[Translation] | type[LanguageModel]
 
 TASKS: dict[str, TaskClass] = {"translate": Translation, "lm": LanguageModel}
 
-WITHOUT_NETWORK: dict[str, Callable[[Artifact], Decodable]] = {}
+WITHOUT_NETWORK: dict[str, Callable[[Artifact], Decodable]] = {NGRAM: Ngram.load}
 """What loads each family of models that has no network, by the name in `config.json`."""
 
 

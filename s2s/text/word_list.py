@@ -6,8 +6,10 @@ and ARPA files spell with a backslash before them.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+WORDS = "words"
+"""The type of this tokenizer."""
 BOS, EOS, UNK = "<s>", "</s>", "<unk>"
 UNKNOWN = (b"<unk>", b"<UNK>")
 """KenLM takes either for the unknown word."""
@@ -24,6 +26,23 @@ def split_words(text: str) -> list[bytes]:
 def spell(token: str) -> str:
     """A word or a piece of ordinary text, as an ARPA file can hold it."""
     return "\\" + token if _MARKER.fullmatch(token) else token.translate(_SPACES)
+
+
+def unknown_words(
+    encode: Callable[[Sequence[str]], list[list[int]]], texts: Sequence[str]
+) -> list[list[str]]:
+    """Those of each text that a list's `encode` takes for `<unk>`, that word itself apart."""
+    [unknown], *rows = encode([UNK, *texts])
+    return [
+        [
+            word.decode()
+            for word, id_ in zip(split_words(text), ids, strict=True)
+            if id_ == unknown and word not in UNKNOWN
+        ]
+        if unknown in ids
+        else []
+        for text, ids in zip(texts, rows, strict=True)
+    ]
 
 
 class WordList:

@@ -1,6 +1,5 @@
 """An n-gram model with its tokenizer, as a model artifact holds them."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,10 +16,7 @@ from s2s.store.manifest import write_json
 from s2s.store.model import CONFIG, WEIGHTS, read_config
 from s2s.store.publish import Draft
 from s2s.text.tokenizer import Conventions, Tokenizer
-from s2s.text.word_list import BOS, EOS, UNK, UNKNOWN, WordList, spell, split_words
-
-WORDS = "words"
-"""The type of a tokenizer that is a `WordList`."""
+from s2s.text.word_list import BOS, EOS, UNK, WORDS, WordList, spell
 
 
 def word_tokenizer(words: Sequence[str]) -> Tokenizer:
@@ -79,19 +75,3 @@ class TextModel:
         tokens = np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1])
         log_probs, states = self.model.walk(np.full(len(rows), self.start), tokens, offsets)
         return np.split(log_probs, offsets[1:])[:-1], states
-
-    def unknown_words(self, texts: Sequence[str]) -> Counter[str]:
-        """Those that are scored as UNK, the text `<unk>` itself apart. Subwords leave none."""
-        if self.tokenizer.type != WORDS:
-            return Counter()
-        return Counter(
-            word.decode()
-            for text, ids in zip(texts, self.tokenizer.encode_target(texts), strict=True)
-            if self._unknown in ids
-            for word, id_ in zip(split_words(text), ids, strict=False)
-            if id_ == self._unknown and word not in UNKNOWN
-        )
-
-    @cached_property
-    def _unknown(self) -> int:
-        return self.words.index(UNK)

@@ -126,9 +126,9 @@ def estimate(counted: list[Counted], never: Sequence[int], prune: Sequence[int] 
     orders[0].log_probs[~possible] = NEVER
     if guessed:
         log.warning(
-            "the text has too few rare %s-grams to estimate their discounts from, as is usual "
-            "for little text, repeated lines or a small alphabet; they are set to %s, %s and %s",
-            "-, ".join(map(str, guessed)), *FALLBACK_DISCOUNTS,
+            "the text has too few rare n-grams of order %s to estimate discounts from, as is "
+            "usual for little text, repeated lines or a small alphabet; they are %s, %s and %s",
+            ", ".join(map(str, guessed)), *FALLBACK_DISCOUNTS,
         )  # fmt: skip
     return Estimate(orders, discounts[: len(orders)])
 

@@ -16,6 +16,7 @@ from s2s.search.extensions import Vocabulary
 from s2s.search.requests import Hypothesis, Request
 from s2s.search.run import search
 from s2s.tasks.decoding import Rows, TextOptions
+from s2s.tasks.lm.ngram_words import UnknownWords
 from s2s.tasks.words import Spelling
 from s2s.training.task import Output, Token
 
@@ -47,6 +48,8 @@ class LmOptions(TextOptions):
 class ScoredLine(Output):
     token_count: int = 0
     """With the end token."""
+    unknown_words: int | None = None
+    """How many were scored as `<unk>`, by a model with a closed list of words."""
 
 
 class Decoder:
@@ -59,18 +62,20 @@ class Decoder:
         self._scorers: list[Scorer] = [it.scorer(options.context == "running") for it in models]
         self._reach = min((model.reach for model in models if model.reach), default=None)
         self._warned = False
+        self.unknown = UnknownWords(self._tokenizer)
 
     def score(self, rows: Rows, numbers: Sequence[int]) -> Iterator[ScoredLine]:
         """A blank line is scored too: it is the end token alone."""
         for start in range(0, len(numbers), SCORE_ROWS):
             texts = rows[TEXT][start : start + SCORE_ROWS]
-            lines = self._first.lines(texts)
+            lines, unknown = self._first.lines(texts), iter(self.unknown.count(texts))
             for text, ids, log_probs in zip(texts, lines, self._log_probs(lines), strict=True):
                 total, count = float(log_probs.sum(dtype=np.float64)), len(log_probs)
                 tokens = self._tokens(ids, log_probs) if self.options.confidence else None
                 yield ScoredLine(
-                    text, total / count, log_prob=total, tokens=tokens, token_count=count
-                )
+                    text, total / count, log_prob=total, tokens=tokens, token_count=count,
+                    unknown_words=next(unknown),
+                )  # fmt: skip
 
     def decode(
         self, rows: Rows, numbers: Sequence[int], force_prefixes: Sequence[str] = ()
@@ -82,6 +87,7 @@ class Decoder:
         options, tokenizer = self.options, self._tokenizer
         forced = force_prefixes or [options.force_prefix] * len(numbers)
         texts = [options.prefix + line + own for line, own in zip(rows[TEXT], forced, strict=True)]
+        self.unknown.count(texts)
         asked = [
             self._request(prompt, number) if line.strip() or options.sample else None
             for line, prompt, number in zip(

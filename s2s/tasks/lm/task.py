@@ -11,6 +11,7 @@ from s2s.errors import S2SError
 from s2s.models import PRESETS
 from s2s.models.seq2seq import Seq2Seq
 from s2s.models.transformer.config import PRESETS as TRANSFORMERS
+from s2s.search.ngram import is_ngram
 from s2s.store.artifact import Artifact
 from s2s.tasks.lm.decodable import DecodableLm, Scorer
 from s2s.tasks.lm.scoring import NetworkScorer
@@ -55,6 +56,11 @@ class LanguageModel(NetworkTask, DecodableLm):
 
     @classmethod
     def load(cls, model: Artifact) -> Self:
+        if is_ngram(model):
+            raise S2SError(
+                f"{model}: an n-gram model cannot be trained further; "
+                "run `s2s train --model ngram` on all of the text"
+            )
         parts, config = cls.read_parts(model)
         return cls(**parts, window=config["window"], imported=config.get("imported", False))
 
