@@ -34,7 +34,7 @@ def _drop(values: Vector, index: int, rate: float, seed: int) -> Vector:
 
 
 @inlined
-def _sigmoid(x: Vector) -> Vector:
+def sigmoid(x: Vector) -> Vector:
     small = exp(0.0 - maximum(0.0 - x, x))
     return if_greater(x, 0.0, 1.0, small) / (small + 1.0)
 
@@ -55,8 +55,8 @@ def _activate(x: Vector, activation: int) -> Vector:
     if activation == GELU:
         return x * _normal_below(x)
     if activation == GELU_TANH:
-        return x * _sigmoid((x * x * 0.044715 + 1.0) * x * (8 / math.pi) ** 0.5)
-    return x * _sigmoid(x)
+        return x * sigmoid((x * x * 0.044715 + 1.0) * x * (8 / math.pi) ** 0.5)
+    return x * sigmoid(x)
 
 
 @kernel

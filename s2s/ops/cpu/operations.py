@@ -1,7 +1,7 @@
 """The operations on a CPU: fused kernels outside autograd, and one node of its graph within."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,10 @@ from s2s.ops.cpu.inference import PackedLinear, PackedOutput, array_of, new_matr
 from s2s.ops.cpu.jit import ABSENT, compile_seconds, is_thread_safe
 from s2s.ops.cpu.products import PRODUCTS
 from s2s.ops.cpu.projection import CHUNK
+from s2s.ops.cpu.recurrent_node import Recur, panels_of
 from s2s.ops.cpu.vectors import LANES
 from s2s.ops.pages import Arena
+from s2s.ops.recurrence import CellKind, State
 from s2s.ops.reference import Activation, Operations
 
 
@@ -83,6 +85,19 @@ class CpuOperations(Operations):
             norm(x) if norm else x, linear.weight, linear.bias, residual,
             self._products, self._operand(linear.weight), bool(activation), float(dropout),
         )  # fmt: skip
+
+    def recur(
+        self, kind: CellKind, gates: Tensor, weight: Tensor, sizes: Sequence[int], state: State
+    ) -> tuple[Tensor, State]:
+        precision, training = self._precision, torch.is_grad_enabled()
+        if training:  # Weight dropout makes a new matrix for each pass.
+            panels = panels_of(weight, precision)
+        else:
+            panels = self._pack((weight, kind), panels_of, weight, precision)
+        out, last = Recur.apply(
+            gates, weight, torch.cat(state, dim=1), kind, sizes, precision, panels, training
+        )
+        return out, last.chunk(len(state), dim=1)
 
     def attend(
         self,

@@ -87,12 +87,12 @@ def share(rows: int, columns: int, unit: int, thread: int, threads: int) -> tupl
     rows for that, a run of columns in multiples of `unit`.
     """
     if rows >= MIN_ROWS * threads:
-        return _part(rows, TILE, thread, threads), (0, columns)
-    return (0, rows), _part(columns, unit, thread, threads)
+        return part_of(rows, TILE, thread, threads), (0, columns)
+    return (0, rows), part_of(columns, unit, thread, threads)
 
 
 @inlined
-def _part(count: int, unit: int, thread: int, threads: int) -> Span:
+def part_of(count: int, unit: int, thread: int, threads: int) -> Span:
     units = (count + unit - 1) // unit
     return units * thread // threads * unit, min(units * (thread + 1) // threads * unit, count)
 
@@ -183,11 +183,11 @@ def multiply(
     panels, scales, starts = right
     for thread in prange(threads):
         fields = panels, scales, starts
-        _multiply_share(left, left_scales, step, fields, out, add, int64(thread), threads)
+        multiply_share(left, left_scales, step, fields, out, add, int64(thread), threads)
 
 
 @routine
-def _multiply_share(
+def multiply_share(
     left: Array, left_scales: Array, step: int, right: Array, out: Array, add: bool,
     thread: int, threads: int,
 ) -> None:  # fmt: skip
