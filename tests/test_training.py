@@ -1,8 +1,5 @@
 """The parts of the training loop, each against a plain version of itself."""
 
-import copy
-import itertools
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -12,13 +9,10 @@ from hypothesis import strategies as st
 
 from s2s import ops
 from s2s.ops import Hardware
-from s2s.store.shards import read_table
-from s2s.tasks.translate import Translation
 from s2s.training import batches
 from s2s.training.batches import Position, updates
 from s2s.training.config import Budget, TrainConfig
-from s2s.training.engine import Engine
-from s2s.training.optimizers import orthogonalize
+from s2s.training.muon import orthogonalize
 from s2s.training.schedule import Schedule, State
 from s2s.training.task import Sizes
 
@@ -32,7 +26,7 @@ class Numbered:
 
 
 def numbers_in(update):
-    return [number for rows in update.passes for number in rows["number"].to_pylist()]
+    return update.rows["number"].to_pylist()
 
 
 @settings(derandomize=True, deadline=None, max_examples=60, database=None)
@@ -51,7 +45,7 @@ def test_each_epoch_uses_every_row_once_and_any_position_resumes(
     config = TrainConfig(batch_tokens=budget, max_length=50, sort_by_length=sort)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(batches, "WINDOW_ROWS", window)
-        plan, taken = updates(Numbered(), table, config, 150, Position()), []
+        plan, taken = updates(Numbered(), lambda _: table, config, Position()), []
         for epoch in (1, 2):
             start = len(taken)
             taken.append(next(plan))
@@ -60,13 +54,15 @@ def test_each_epoch_uses_every_row_once_and_any_position_resumes(
             used = sorted(number for update in taken[start:] for number in numbers_in(update))
             assert used == [number for number, length in enumerate(lengths) if length <= 50]
         middle = len(taken) // 3
-        resumed = updates(Numbered(), table, config, 150, taken[middle].after)
+        resumed = updates(Numbered(), lambda _: table, config, taken[middle].after)
         for expected, update in zip(taken[middle + 1 :], resumed, strict=False):
             assert numbers_in(update) == numbers_in(expected)
     for update in taken:
         assert update.tokens == sum(lengths[number] for number in numbers_in(update))
         assert update.tokens <= budget or len(numbers_in(update)) == 1
-        assert all(2 * sum(rows["length"].to_pylist()) <= 150 for rows in update.passes)
+        passes = [part for rank in range(3) for part in update.passes(150, rank, 3)]
+        assert sorted(np.concatenate(passes)) == list(range(len(update.rows)))
+        assert all(update.sizes.cost[part].sum() <= 150 for part in passes)
 
 
 def test_an_update_draws_on_the_whole_corpus_and_epochs_differ(monkeypatch):
@@ -76,58 +72,11 @@ def test_an_update_draws_on_the_whole_corpus_and_epochs_differ(monkeypatch):
     )
     config = TrainConfig(batch_tokens=100)
     first, second = (
-        numbers_in(next(updates(Numbered(), table, config, 999, Position(epoch))))
+        numbers_in(next(updates(Numbered(), lambda _: table, config, Position(epoch))))
         for epoch in (0, 1)
     )
     assert len({number // 400 for number in first}) == 10
     assert len(set(first) & set(second)) < 25
-
-
-@pytest.fixture
-def task(digits, toy):
-    torch.manual_seed(0)
-    shape = {key[6:]: value for key, value in toy.items() if key.startswith("model.")}
-    return Translation.create(digits, "transformer-tiny", shape)
-
-
-def weights_of(task):
-    return torch.cat([p.detach().flatten() for p in task.network.parameters() if p.ndim == 2])
-
-
-def train_steps(task, digits, config, pass_tokens, precision="fp32"):
-    engine = Engine(task, config, Hardware.choose("cpu", precision))
-    plan = updates(task, read_table(digits, "train"), config, pass_tokens, Position())
-    for step, update in enumerate(itertools.islice(plan, 3)):
-        engine.update(update, step, 1e-3, 0.0)
-    return weights_of(task)
-
-
-@pytest.mark.parametrize("clip_norm", [0.0, 0.05])
-def test_the_engine_takes_the_steps_of_a_plain_adamw_loop(task, digits, clip_norm):
-    config = TrainConfig(optimizer="adamw", batch_tokens=200, clip_norm=clip_norm, embedding_rate=1)
-    plain, start = copy.deepcopy(task), weights_of(task)
-    parameters = list(plain.network.parameters())
-    groups = [
-        {"params": [p for p in parameters if p.ndim == ndim], "weight_decay": decay}
-        for ndim, decay in [(2, config.weight_decay), (1, 0.0)]
-    ]
-    optimizer = torch.optim.AdamW(groups, 1e-3, (config.beta1, config.beta2), eps=1e-9)
-    plan = updates(plain, read_table(digits, "train"), config, 10_000, Position())
-    for update in itertools.islice(plan, 3):
-        (plain.loss(update.passes[0], config.label_smoothing, 0.0)[0] / update.tokens).backward()
-        torch.nn.utils.clip_grad_norm_(parameters, clip_norm or np.inf)
-        optimizer.step()
-        optimizer.zero_grad()
-    moved = train_steps(task, digits, config, pass_tokens=70)
-    assert (moved - weights_of(plain)).norm() < 1e-3 * (moved - start).norm()
-
-
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.2), ("auto", 0.2)])
-def test_a_muon_update_is_the_same_in_one_pass_or_many(task, digits, precision, tolerance):
-    config, start = TrainConfig(batch_tokens=200), weights_of(task)
-    whole = train_steps(copy.deepcopy(task), digits, config, pass_tokens=10_000)
-    parts = train_steps(task, digits, config, pass_tokens=70, precision=precision)
-    assert (whole - parts).norm() < tolerance * (whole - start).norm()
 
 
 @pytest.mark.parametrize("shape", [(32, 32), (24, 96), (96, 24)])

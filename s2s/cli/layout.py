@@ -1,15 +1,8 @@
 """Text for people to read, in which users' text stays text."""
 
-import re
 from collections.abc import Collection, Sequence
 
-# Control characters, line separators and the marks that reverse the direction of text.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-
-def printable(text: str) -> str:
-    """`text` with whatever a terminal would act on spelt as a JSON escape."""
-    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+from s2s.messages import printable
 
 
 def columns(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:

@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import logging
 import os
 import signal
 import sys
@@ -13,9 +12,9 @@ from typing import NoReturn
 import click
 
 from s2s import __version__
-from s2s.cli.layout import printable
 from s2s.cli.pipe import use_utf8
-from s2s.errors import S2SError, unknown_name
+from s2s.errors import describe, unknown_name
+from s2s.messages import show_messages
 
 COMMANDS = (
     "prepare",
@@ -47,6 +46,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="s2s %(version)s")
 @click.option("--debug", is_flag=True, expose_value=False, help="Show tracebacks.")
+@click.option("--local_rank", hidden=True, expose_value=False)  # The deepspeed launcher adds it.
 def s2s() -> None:
     """From raw data to a scored model, in commands that pipe.
 
@@ -56,19 +56,6 @@ def s2s() -> None:
     """
 
 
-class _Messages(logging.Handler):
-    """Looks stderr up for each message, because a progress bar swaps it to print above itself."""
-
-    def __init__(self, command: str) -> None:
-        super().__init__()
-        self.command = command
-
-    def emit(self, record: logging.LogRecord) -> None:
-        level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-        message = "\n".join(map(printable, record.getMessage().split("\n")))
-        sys.stderr.write(f"{self.command}: {level}{message}\n")
-
-
 def _exit_on_signal(number: int, frame: FrameType | None) -> NoReturn:
     sys.exit(128 + number)
 
@@ -76,10 +63,7 @@ def _exit_on_signal(number: int, frame: FrameType | None) -> NoReturn:
 def main() -> NoReturn:
     arguments = sys.argv[1:]
     command = next((f"s2s {word}" for word in arguments if word in COMMANDS), "s2s")
-    log = logging.getLogger("s2s")
-    log.addHandler(_Messages(command))
-    log.setLevel(logging.INFO)
-    log.propagate = False
+    log = show_messages(command)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _exit_on_signal)
     # By default, idle OpenMP threads spin for so long that they starve the rest on a busy machine.
@@ -95,14 +79,5 @@ def main() -> NoReturn:
     except Exception as error:
         if "--debug" in arguments:
             traceback.print_exc()
-        log.error("%s", _describe(error))
+        log.error("%s", describe(error))
     sys.exit(2)
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, S2SError):
-        return str(error)
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    first_line = str(error).partition("\n")[0]
-    return f"{type(error).__name__}: {first_line} (--debug shows the traceback)"

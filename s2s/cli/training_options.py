@@ -11,21 +11,36 @@ from s2s.cli.pipe import artifact_path
 
 precision_option = click.option(
     "--precision",
-    type=click.Choice(["auto", "fp32", "bf16", "int16", "int8"]),
+    type=click.Choice(["auto", "fp32", "bf16", "fp16", "int16", "int8"]),
     help="Of matrix products.  [default: auto, the fastest of 16 bits or more]",
+)
+procs_option = click.option(
+    "--procs", type=int, metavar="N", help="Processes on this machine.  [default: every GPU, or 1]"
+)
+zero_option = click.option(
+    "--zero",
+    type=click.IntRange(0, 3),
+    default=0,
+    metavar="0..3",
+    help="The ZeRO stage.  [default: 0]",
 )
 
 _OPTIONS = [
     click.option(
         "--model",
         metavar="PRESET|MODEL",
-        help="transformer-tiny, -small, -base or -big, or a model to fine-tune.  "
+        help="Such as transformer-small, lstm or ngram; or a model to fine-tune.  "
         "[default: to suit the corpus]",
     ),
     click.option("--config", metavar="FILE", help="Settings in YAML."),
     click.option("--set", "words", multiple=True, metavar="KEY=VALUE", help="One setting."),
     click.option("--seed", type=int, metavar="N", help="[default: 1]"),
-    click.option("--optimizer", metavar="NAME", help="muon or adamw.  [default: muon]"),
+    click.option(
+        "--optimizer",
+        metavar="NAME",
+        help="muon, adamw, adam, sgd, adagrad, rmsprop or novograd.  "
+        "[default: muon; with --zero, adamw]",
+    ),
     click.option(
         "--batch-tokens",
         type=int,

@@ -6,6 +6,7 @@ they find those windows and the source, which the caller says with functions.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 
 from s2s import ops
 from s2s.models.cache import KeyValueCache
-from s2s.models.seq2seq import Prediction, Seq2Seq, new_embedding
+from s2s.models.seq2seq import Block, Prediction, Seq2Seq, new_embedding
 from s2s.ops import Packed
 from s2s.store.settings import Settings
 
@@ -41,7 +42,7 @@ class ConvS2SConfig(Settings):
 PRESETS = {"convs2s": {"encoder_layers": 4, "decoder_layers": 3, "width": 256}}
 
 
-class Layer(nn.Module):
+class Layer(Block):
     def __init__(self, config: ConvS2SConfig, reads_source: bool) -> None:
         super().__init__()
         width = config.width
@@ -52,6 +53,18 @@ class Layer(nn.Module):
         if reads_source:
             self.query_norm = nn.LayerNorm(width)
             self.query, self.context = nn.Linear(width, width), nn.Linear(width, width)
+
+    def compute(
+        self, x: Tensor, embedded: Tensor, windows: Callable[[Tensor], Tensor], dropout: float,
+        attend: Attention | None,
+    ) -> Tensor:  # fmt: skip
+        project, seen = ops.active().project, windows(self.norm(x))
+        gate = project(seen, self.gate).sigmoid()
+        x = x.addcmul(project(seen, self.value, dropout=dropout), gate)
+        if attend:
+            queries = project(x, self.query, norm=self.query_norm, residual=embedded)
+            x = project(attend(queries), self.context, dropout=dropout, residual=x)
+        return x
 
 
 class Stack(nn.Module):
@@ -80,14 +93,9 @@ class Stack(nn.Module):
     def forward(
         self, embedded: Tensor, windows: Windows, dropout: float, attend: Attention | None = None
     ) -> Tensor:
-        project, x = ops.active().project, embedded
+        x = embedded
         for number, layer in enumerate(self.layers):
-            seen = windows(number, layer.norm(x))
-            gate = project(seen, layer.gate).sigmoid()
-            x = x.addcmul(project(seen, layer.value, dropout=dropout), gate)
-            if attend:
-                queries = project(x, layer.query, norm=layer.query_norm, residual=embedded)
-                x = project(attend(queries), layer.context, dropout=dropout, residual=x)
+            x = layer(x, embedded, partial(windows, number), dropout, attend)
         return self.norm(x)
 
 

@@ -1,13 +1,14 @@
 """What training and the search ask of a model that writes one sequence from another."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import checkpoint
 
 from s2s import ops
 from s2s.ops import Packed
@@ -78,6 +79,30 @@ def with_prompt_ends(tokens: Tensor, ends: list[Tensor]) -> Tensor:
         tokens = torch.cat([tokens[: -sum(map(len, ends))], *ends])
         ends.clear()
     return tokens
+
+
+class Block(nn.Module):
+    """A layer, as training sees it: what ZeRO-3 gathers at once, and what can be recomputed.
+
+    A subclass defines `compute`. Decoding goes straight to that, past a module's slow hooks.
+    """
+
+    recomputed = False
+    compute: Callable[..., Any]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return super().__call__(*arguments) if self.training else self.compute(*arguments)
+
+    def forward(self, *arguments: Any) -> Any:
+        if not self.recomputed:
+            return self.compute(*arguments)
+        operations = ops.active()  # On a GPU, the backward pass has a thread of its own.
+
+        def compute(*arguments: Any) -> Any:
+            with ops.using(operations):
+                return self.compute(*arguments)
+
+        return checkpoint(compute, *arguments, use_reentrant=False)
 
 
 class _WithoutInitialValues(TorchFunctionMode):

@@ -10,7 +10,8 @@ from s2s.errors import S2SError, unknown_name
 from s2s.ops.reference import Operations
 
 DEVICES = ("auto", "cpu", "cuda")
-PRECISIONS = ("auto", "fp32", "bf16", "int16", "int8")
+PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int16", "int8")
+_FLOATS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
@@ -40,20 +41,24 @@ class Hardware:
         if threads:
             torch.set_num_threads(threads)
         _keep_freed_memory()
-        return cls(torch.device("cpu" if on_cpu else "cuda"), precision)
+        return cls(torch.device("cpu") if on_cpu else _current_gpu(), precision)
 
     def operations(self) -> Operations:
         """A fresh set, which is good until the weights change."""
-        if self.device.type == "cpu":
+        if self.device.type == "cpu" and self.precision != "fp16":
             from s2s.ops.cpu.operations import CpuOperations
 
             return CpuOperations(self.precision)
-        return Operations(torch.bfloat16 if self.precision == "bf16" else torch.float32)
+        return Operations(_FLOATS[self.precision])
 
     def __str__(self) -> str:
         if self.device.type == "cuda":
             return f"{torch.cuda.get_device_name()}, {self.precision}"
         return f"CPU, {torch.get_num_threads()} threads, {self.precision}"
+
+
+def _current_gpu() -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device())
 
 
 def _cpu_has(feature: str) -> bool:

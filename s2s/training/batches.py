@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from s2s.training.config import TrainConfig
+from s2s.training.mixing import Epochs
 from s2s.training.task import Sizes, Trainable
 
 WINDOW_ROWS = 100_000
@@ -33,42 +34,58 @@ class Position:
 
 @dataclass(frozen=True)
 class Update:
-    passes: list[pa.RecordBatch]
-    """The micro-batches."""
-    tokens: int
+    """The rows of one optimizer step. They do not depend on how many processes take it."""
+
+    rows: pa.RecordBatch
+    sizes: Sizes
     after: Position
+
+    @property
+    def tokens(self) -> int:
+        return int(self.sizes.tokens.sum())
+
+    def passes(self, pass_tokens: int, rank: int = 0, ranks: int = 1) -> list[np.ndarray]:
+        return by_length(np.arange(len(self.rows)), self.sizes, pass_tokens, rank, ranks)
 
 
 def updates(
-    task: Trainable, table: pa.Table, config: TrainConfig, pass_tokens: int, start: Position
+    task: Trainable, epochs: Epochs, config: TrainConfig, start: Position
 ) -> Iterator[Update]:
-    """Updates without end. Each epoch uses every row within `max_length` exactly once."""
-    chunks = table.select(list(task.columns)).to_batches()
-    windows = -(-table.num_rows // WINDOW_ROWS)
+    """Updates without end. Each epoch uses each of its rows within `max_length` exactly once."""
+    windows = -(-len(epochs(start.epoch)) // WINDOW_ROWS)
     number, skipped = start.epoch * windows + start.window, start.batch
     while True:
         epoch, window = divmod(number, windows)
+        chunks = epochs(epoch).to_batches()
         turns = np.random.default_rng([config.seed, epoch]).integers(windows, size=len(chunks))
         rows = pa.concat_batches(
             chunk.take(np.arange((window + turn) % windows, len(chunk), windows))
             for chunk, turn in zip(chunks, turns, strict=True)
         )
-        sizes = task.sizes(rows)
-        plan = _plan(sizes, config, np.random.default_rng([config.seed, epoch, window, 1]))
+        plan = _plan(
+            task.sizes(rows), config, np.random.default_rng([config.seed, epoch, window, 1])
+        )
         for done, batch in enumerate(plan[skipped:], skipped + 1):
             if done < len(plan):
                 after = Position(epoch, window, done, (window + done / len(plan)) / windows)
             else:
                 next_epoch, next_window = divmod(number + 1, windows)
                 after = Position(next_epoch, next_window, 0, next_window / windows)
-            passes = [rows.take(part) for part in by_length(batch, sizes, pass_tokens)]
-            yield Update(passes, int(sizes.tokens[batch].sum()), after)
+            taken = rows.take(batch)
+            yield Update(taken, task.sizes(taken), after)
         number, skipped = number + 1, 0
 
 
-def by_length(rows: np.ndarray, sizes: Sizes, pass_tokens: int) -> list[np.ndarray]:
-    """Cut row numbers into passes, each of rows with similar lengths."""
-    return _cut(rows[np.argsort(sizes.cost[rows], kind="stable")], sizes.cost, pass_tokens)
+def by_length(
+    rows: np.ndarray, sizes: Sizes, pass_tokens: int, rank: int = 0, ranks: int = 1
+) -> list[np.ndarray]:
+    """One process's share of these row numbers, cut into passes of rows with similar lengths.
+
+    Rows are dealt from the longest, there and back, which keeps the shares level.
+    """
+    ordered = rows[np.argsort(sizes.cost[rows], kind="stable")]
+    turns = np.arange(len(rows))[::-1] % (2 * ranks)
+    return _cut(ordered[np.minimum(turns, 2 * ranks - 1 - turns) == rank], sizes.cost, pass_tokens)
 
 
 def _plan(sizes: Sizes, config: TrainConfig, random: np.random.Generator) -> list[np.ndarray]:

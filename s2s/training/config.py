@@ -2,12 +2,32 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
-from s2s.errors import S2SError
+from s2s.errors import S2SError, unknown_name
 from s2s.store.settings import Settings
+
+OPTIMIZERS = ("muon", "adamw", "adam", "sgd", "adagrad", "rmsprop", "novograd")
+SCHEDULES = {
+    "linear": ("cooldown", "final_rate"),
+    "fixed": (),
+    "piecewise": ("milestones", "decay"),
+    "exponential": ("decay_steps", "decay"),
+    "polynomial": ("decay_steps", "power", "final_rate"),
+    "cosine": ("decay_steps", "final_rate"),
+    "inverse_sqrt": (),
+}
+"""The settings that each one reads."""
+
+
+def _listed(value: Any) -> Any:
+    """On the command line, a list is `a,b` or `[a, b]`."""
+    if isinstance(value, str):
+        inside = value[1:-1] if value.startswith("[") and value.endswith("]") else value
+        return [word.strip() for word in inside.split(",") if word.strip()]
+    return [value] if isinstance(value, int) else value
 
 
 class TrainConfig(Settings):
@@ -20,26 +40,44 @@ class TrainConfig(Settings):
     """Fixes the first weights, the order of the data and the dropout masks."""
     precision: str = "auto"
     """What the operands of matrix products are rounded to."""
-    optimizer: Literal["muon", "adamw"] = "muon"
-    """Muon takes the hidden matrices and leaves the rest to AdamW."""
+    loss_scale: float = Field(0, ge=0)
+    """For fp16. With 0, it halves on overflow, and doubles after 2,000 steps without one."""
+    optimizer: str = "muon"
+    """One of OPTIMIZERS. Muon takes the hidden matrices and leaves the rest to AdamW."""
+    larc: float = Field(0, ge=0)
+    """LARC's trust coefficient, usually 0.001, or 0 for no LARC."""
     learning_rate: float = Field(5e-3, gt=0)
     """The peak rate."""
     embedding_rate: float = Field(2.0, gt=0)
     """The embedding's rate, as a multiple of the learning rate."""
     momentum: float = Field(0.9, ge=0, lt=1)
-    """Muon's momentum."""
+    """That of Muon, SGD and RMSProp."""
     beta1: float = Field(0.9, ge=0, lt=1)
-    """AdamW's decay of the mean gradient."""
+    """The decay of the mean gradient, in Adam, AdamW and NovoGrad."""
     beta2: float = Field(0.98, ge=0, lt=1)
-    """AdamW's decay of the mean squared gradient."""
+    """The decay of the mean squared gradient, in those and RMSProp."""
     weight_decay: float = Field(0.1, ge=0)
-    """Decoupled decay of the matrices."""
+    """Of the matrices: decoupled in Muon, AdamW and NovoGrad, and an L2 penalty in the others."""
     clip_norm: float = Field(1.0, ge=0)
     """The largest gradient norm, or 0 for no limit."""
+    freeze: Annotated[list[str], BeforeValidator(_listed)] = Field([])
+    """Shell patterns for the names of weights that are not trained, such as `encoder.*`."""
+    schedule: str = "linear"
+    """One of SCHEDULES: how the rate falls after the warm-up."""
     warmup_steps: int = Field(100, ge=0)
     """Steps over which the rate rises. It is at its peak by a tenth of the budget at the latest."""
     cooldown: float = Field(0.7, ge=0, le=1)
-    """The last share of the budget, over which the rate falls linearly to zero."""
+    """The last share of the budget, over which the rate falls linearly."""
+    final_rate: float = Field(0, ge=0, le=1)
+    """Where the rate ends, as a share of its peak."""
+    decay_steps: int | None = Field(None, ge=1)
+    """The steps that a fall takes, if not the whole budget."""
+    decay: float = Field(0.1, gt=0, le=1)
+    """What the rate is multiplied by at each milestone, or over `decay_steps`."""
+    power: float = Field(2, gt=0)
+    """Of the polynomial."""
+    milestones: Annotated[list[PositiveInt], BeforeValidator(_listed)] = Field([])
+    """The steps after which the rate drops."""
     dropout: float = Field(0.1, ge=0, lt=1)
     """The dropout rate, once it has risen."""
     dropout_epochs: float = Field(15, ge=0)
@@ -50,6 +88,10 @@ class TrainConfig(Settings):
     """The most target tokens in an update."""
     micro_batch_tokens: int | None = Field(None, ge=1)
     """The most source and target tokens in one pass. It changes only memory and dropout masks."""
+    recompute: bool = False
+    """Work each layer's activations out again in the backward pass, which saves their memory."""
+    mix: dict[str, NonNegativeFloat] = Field({})
+    """For each corpus, a weight in proportion to its share of the rows. With none, its size."""
     window: int = Field(0, ge=0)
     """Read the rows as one running text, this many tokens at a time. 0 takes each row apart."""
     sort_by_length: bool = False
@@ -68,6 +110,32 @@ class TrainConfig(Settings):
     """How many of the best checkpoints are kept."""
     keep_last: int = Field(3, ge=1)
     """How many of the newest checkpoints are kept."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.optimizer not in OPTIMIZERS:
+            raise unknown_name("optimizer", self.optimizer, OPTIMIZERS)
+        if self.schedule not in SCHEDULES:
+            raise unknown_name("schedule", self.schedule, SCHEDULES)
+        for name in sorted({name for names in SCHEDULES.values() for name in names}):
+            changed = getattr(self, name) != type(self).model_fields[name].default
+            if changed and name not in SCHEDULES[self.schedule]:
+                users = " or ".join(each for each, names in SCHEDULES.items() if name in names)
+                raise ValueError(f"{name} does nothing with schedule={self.schedule}; try {users}")
+        if self.schedule == "piecewise" and not self.milestones:
+            raise ValueError("schedule=piecewise needs steps, as in --set milestones=4000,6000")
+        if self.loss_scale and self.precision != "fp16":
+            raise ValueError("loss_scale does nothing without --precision fp16")
+        return self
+
+    @property
+    def streams(self) -> int:
+        """How many places of a running text are read side by side."""
+        return max(self.batch_tokens // self.window, 1)
+
+
+PLACEMENT = ("micro_batch_tokens", "recompute")
+"""Settings outside a run's identity, so that it can resume in less memory."""
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,11 @@ from statistics import median
 
 import pyarrow as pa
 
+from s2s.errors import S2SError
+from s2s.metrics import corpus_score
 from s2s.training.config import TrainConfig
-from s2s.training.task import Trainable
+from s2s.training.task import Decoding, Running, Trainable
+from s2s.training.validation import LOSS
 
 
 @dataclass(frozen=True)
@@ -19,19 +22,33 @@ class Census:
     """Rows that are left out, and not counted in the other two."""
 
     @classmethod
-    def of(cls, task: Trainable, table: pa.Table, max_length: int) -> "Census":
+    def of(cls, task: Trainable, table: pa.Table, config: TrainConfig) -> "Census":
         rows = tokens = 0
         for chunk in table.to_batches():
             sizes = task.sizes(chunk)
-            kept = sizes.tokens[sizes.longest <= max_length]
+            kept = sizes.tokens[(sizes.longest <= config.max_length) | bool(config.window)]
             rows, tokens = rows + len(kept), tokens + int(kept.sum())
         return cls(rows, tokens, len(table) - rows)
 
 
-def default_preset(train_rows: int) -> str:
-    if train_rows < 10_000:
-        return "transformer-tiny"
-    return "transformer-small" if train_rows < 1_000_000 else "transformer-base"
+# At a width of 256. Of these, only Muon's has been tuned on a real corpus.
+_RATES = {
+    "muon": 5e-3, "adamw": 2e-3, "adam": 2e-3, "sgd": 0.2, "adagrad": 0.02, "rmsprop": 2e-4,
+    "novograd": 0.01,
+}  # fmt: skip
+
+
+def with_window(chosen: TrainConfig, task: Trainable) -> TrainConfig:
+    """`chosen`, with the one default that decides which rows there are to train on."""
+    given = chosen.model_dump(exclude_unset=True)
+    if not isinstance(task, Running):
+        if chosen.window:
+            raise S2SError(f"window is for language models, and this task is {task.name}")
+        return chosen
+    chosen = TrainConfig.parse({"window": task.window} | given)
+    if chosen.window > (limit := task.network.longest_output(1) or chosen.window):
+        raise S2SError(f"window={chosen.window}: the model has only {limit} positions")
+    return chosen
 
 
 def with_defaults(
@@ -41,36 +58,55 @@ def with_defaults(
     valid: Census,
     fine_tuning: bool,
     imported: bool = False,
+    whole_tensors: bool = True,
 ) -> TrainConfig:
     """`chosen`, with fitted values where the user has set none.
 
     `imported` says that the weights to fine-tune were first trained by another toolkit.
+    `whole_tensors` says that the optimizer will see them, as Muon must.
     """
     given = chosen.model_dump(exclude_unset=True)
     parameters = sum(p.numel() for p in task.network.parameters())
     width = max(min(p.shape) for p in task.network.parameters() if p.ndim == 2)
-    muon = given.get("optimizer", "adamw" if imported else chosen.optimizer) == "muon"
+    optimizer = given.get("optimizer", "muon" if whole_tensors and not imported else "adamw")
+    muon = optimizer == "muon"
     # 2,048 for half a million tokens, and 16,384 for a hundred million.
     batch_tokens = 2 ** min(max(round(11 + 0.4 * math.log2(train.tokens / 5e5)), 9), 15)
     if muon:  # Its cost for each token grows with the width, and falls with the batch.
         batch_tokens = max(batch_tokens, 8 * width if width > 256 else 0)
     batch_tokens = given.get("batch_tokens", batch_tokens)
-    rate = (5e-3 if muon else 2e-3) * min(256 / width, 1.5)
+    rate = _RATES[optimizer] * min(256 / width, 1.5)
     # Weights are a moving average of updates. Decay sets its span, here to about three epochs.
     decay = min(batch_tokens / (3 * train.tokens * rate), 0.3)
     valid_tokens = valid.tokens * min(chosen.valid_rows / max(valid.rows, 1), 1)
     fitted = {
+        "optimizer": optimizer,
         "batch_tokens": batch_tokens,
         "learning_rate": rate / 10 if fine_tuning else rate,
         "weight_decay": 0.01 if fine_tuning else round(max(decay, 0.01), 2),
         "warmup_steps": 100 if muon or fine_tuning else 1000 * width // 512,
         "dropout": 0.3 if train.tokens < 0.5 * parameters else 0.1,
         "dropout_epochs": 0 if fine_tuning or "dropout" in given else 15,
-        "valid_metric": task.schema.metrics[0],
+        "valid_metric": task.schema.metrics[0] if isinstance(task, Decoding) else LOSS,
         # Validation then takes about a fortieth of the time.
         "valid_every": max(round(40 * valid_tokens / batch_tokens), 100),
     }
-    return TrainConfig.parse(fitted | (_for_imported(task) if imported else {}) | given)
+    if isinstance(task, Running):  # Smoothing would raise the perplexity.
+        fitted |= {"label_smoothing": 0.0}
+    if imported:
+        fitted |= _for_imported(task)
+    if optimizer not in ("muon", "adamw"):  # The fitted decay is for a step of AdamW's size.
+        fitted |= {"weight_decay": 0.0} | ({"beta1": 0.95} if optimizer == "novograd" else {})
+    config = TrainConfig.parse(fitted | given)
+    _check_metric(config.valid_metric, task)
+    return config
+
+
+def _check_metric(name: str, task: Trainable) -> None:
+    if name != LOSS and not isinstance(task, Decoding):
+        raise S2SError(f"valid_metric={name}: this task's checkpoints are ranked by their loss")
+    if name != LOSS:
+        corpus_score(name, ["a"], ["a"], None)  # Refuses an unknown name before any training.
 
 
 def _for_imported(task: Trainable) -> dict[str, object]:
@@ -81,7 +117,6 @@ def _for_imported(task: Trainable) -> dict[str, object]:
     matrices = [p.detach() for p in task.network.parameters() if p.ndim == 2]
     size = median(float(matrix.square().mean()) for matrix in matrices) ** 0.5
     return {
-        "optimizer": "adamw",
         "learning_rate": float(f"{size / 1000:.0e}"),
         "embedding_rate": 1.0,
         "dropout": 0.1,

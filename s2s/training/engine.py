@@ -1,100 +1,201 @@
-"""The one module that imports DeepSpeed. Every update goes through its engine."""
+"""The one module that imports DeepSpeed. Every update goes through its engine.
 
+DeepSpeed sees a float32 model at every stage, since precision belongs to the operations.
+"""
+
+import copy
+import logging
 import math
 import os
 import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
+import pydantic
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from s2s import ops
 from s2s.errors import S2SError
-from s2s.ops import Hardware
-from s2s.training.batches import Update
 from s2s.training.config import TrainConfig
 from s2s.training.optimizers import Optimizer
+from s2s.training.passthrough import deepspeed_config
+from s2s.training.ranks.exchange import SharedGradients
+from s2s.training.ranks.group import Group
 from s2s.training.task import Trainable
+
+MOST_STAGES = 3
 
 
 @dataclass(frozen=True)
-class Outcome:
-    loss: float
-    """The plain loss for each token."""
-    gradient_norm: float
+class Sharding:
+    """How DeepSpeed lays the work out. It does not change the result, so a run may change it."""
 
-    @property
-    def applied(self) -> bool:
-        return math.isfinite(self.gradient_norm)
+    stage: int = 0
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    """Settings that are passed through."""
+
+    def __post_init__(self) -> None:
+        if self.stage not in range(MOST_STAGES + 1):
+            raise S2SError(f"--zero {self.stage}: the stages are 0 to {MOST_STAGES}")
+        deepspeed_config(self.stage, self.extra)
+
+    def check(self, config: TrainConfig) -> None:
+        whole = config.optimizer if config.optimizer in ("muon", "novograd") else ""
+        if self.stage and (whole or config.larc):
+            raise S2SError(
+                f"{whole or 'larc'} needs whole tensors, which --zero {self.stage} cuts up; "
+                "use --zero 0, or an optimizer such as adamw"
+            )
 
 
 class _Objective(nn.Module):
-    def __init__(self, task: Trainable) -> None:
-        super().__init__()
-        self.network = task.network
-        self.loss = task.loss
+    """DeepSpeed's hooks need the forward pass to be a module's."""
 
-    def forward(
-        self, rows: pa.RecordBatch, smoothing: float, dropout: float
-    ) -> tuple[Tensor, Tensor]:
-        return self.loss(rows, smoothing, dropout)
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, compute: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+        return compute()
 
 
 class Engine:
-    def __init__(self, task: Trainable, config: TrainConfig, hardware: Hardware) -> None:
-        self.optimizer = Optimizer(task.network, config)
-        self._config = config
-        self._hardware = hardware
-        self._engine = _initialize(_Objective(task), self.optimizer, hardware.device)
+    """All its methods are collective. The first process's weights become everyone's."""
 
-    def update(self, update: Update, step: int, rate: float, dropout: float) -> Outcome:
-        """One optimizer step on the mean loss of all the update's tokens."""
-        self._seed(step)
-        self.optimizer.set_rate(rate)
+    def __init__(
+        self, task: Trainable, config: TrainConfig, sharding: Sharding, group: Group
+    ) -> None:
+        self.stage, self._group, self._whole = sharding.stage, group, task
+        self._device = next(task.network.parameters()).device
+        if self.stage == 3:
+            self._whole = copy.copy(task)
+            self._whole.network = copy.deepcopy(task.network).cpu()
+        self.optimizer = optimizer = Optimizer(task.network, config, group)
+        self._shapes = {parameter: parameter.shape for parameter in optimizer.names}
+        self._deepspeed = _import_deepspeed(self._device)
+        self._engine = self._initialize(task.network, sharding)
+        self._multiple = group.size  # DeepSpeed takes the mean over processes.
+        if self.stage:
+            self._prepare_zero()
+        elif group.size == 1:
+            self._engine.enable_backward_allreduce = False  # It would only copy.
+        elif not sharding.extra and (shared := SharedGradients.of(group, list(optimizer.names))):
+            self._engine.allreduce_gradients, self._multiple = self._at_step(shared.add), 1
+        else:
+            self._engine.allreduce_gradients = self._at_step(self._engine.allreduce_gradients)
+
+    def accumulate(
+        self, compute: Callable[[], tuple[Tensor, ...]], weight: float
+    ) -> tuple[Tensor, ...]:
+        """Add the gradient of `weight` times the first result, and return the others."""
         self._engine.train()
-        losses = []
-        with ops.using(self._hardware.operations()):
-            for rows in update.passes:
-                objective, loss = self._engine(rows, self._config.label_smoothing, dropout)
-                self._engine.backward(objective / update.tokens, scale_wrt_gas=False)
-                losses.append(loss)
-            self._engine.step()
-        return Outcome(float(sum(losses)) / update.tokens, self.optimizer.gradient_norm)
+        objective, *others = self._engine(compute)
+        self._engine.backward(objective * (weight * self._multiple), scale_wrt_gas=False)
+        return tuple(others)
 
-    def _seed(self, step: int) -> None:
-        """Each step has its own seed, so there is no random state to save."""
-        seed = int(np.random.SeedSequence([self._config.seed, step]).generate_state(1)[0])
-        torch.default_generator.manual_seed(seed)
-        if self._hardware.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+    def discard_gradients(self) -> None:
+        """At stage 0, where nothing has left this process yet."""
+        self._engine.zero_grad()
+
+    def step(self, rate: float, number: int, loss_scale: float) -> float:
+        """Returns the gradient's norm. If that is not finite, nothing has changed."""
+        self.optimizer.prepare(rate, number, loss_scale)
+        self._engine.step()
+        return self.optimizer.gradient_norm() if self._engine.was_step_applied() else math.nan
+
+    def whole(self) -> Trainable:
+        """The task with all its weights in this process. At stage 3, it is a copy on the CPU."""
+        if self.stage == 3:
+            copies = dict(self._whole.network.named_parameters())
+            for name, parameter in self._engine.module.network.named_parameters():
+                with self._deepspeed.zero.GatheredParameters(parameter):
+                    copies[name].detach().copy_(parameter)
+        return self._whole
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The optimizer's state, as whole tensors, in the first process."""
+        arrays = {}
+        for name, parameter, key in self._moments():
+            if self.stage:
+                tensor = self._deepspeed.utils.safe_get_full_optimizer_state(parameter, key)
+            else:
+                tensor = self.optimizer.moments(parameter)[key]
+            if self._group.rank == 0:
+                arrays[name] = tensor.detach().cpu().numpy()
+        return arrays
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """From the first process's `arrays`, whichever stage and processes made them."""
+        for name, parameter, key in self._moments():
+            if self.stage:
+                tensor = torch.empty(self._shapes[parameter], device=self._device)
+            else:
+                tensor = self.optimizer.moments(parameter)[key]
+            if self._group.rank == 0:
+                tensor.copy_(torch.from_numpy(arrays[name]))
+            self._group.broadcast(tensor)
+            if self.stage:
+                self._deepspeed.utils.safe_set_full_optimizer_state(parameter, tensor, key)
+
+    def _moments(self) -> Iterator[tuple[str, Tensor, str]]:
+        optimizer = self.optimizer
+        for parameter, name in optimizer.names.items():
+            for key in optimizer.rule.moments if self.stage else optimizer.moments(parameter):
+                yield f"{name}/{key}", parameter, key
+
+    def _at_step(self, add_gradients: Callable[[], None]) -> Callable[[], None]:
+        """The engine calls `allreduce_gradients` after each pass too."""
+
+        def add() -> None:
+            if self._engine.is_gradient_accumulation_boundary():
+                with self._group.timed():
+                    add_gradients()
+
+        return add
+
+    def _initialize(self, network: nn.Module, sharding: Sharding) -> Any:
+        if not dist.is_initialized():  # Alone, it needs no launcher, MPI or open port.
+            os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+            backend = "cpu:gloo,cuda:nccl" if self._device.type == "cuda" else "gloo"
+            dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+        try:
+            return self._deepspeed.initialize(
+                model=_Objective(network),
+                optimizer=self.optimizer,
+                config=deepspeed_config(sharding.stage, sharding.extra),
+            )[0]
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise S2SError(f"DeepSpeed refuses its setting {place}: {first['msg']}") from None
+
+    def _prepare_zero(self) -> None:
+        """Make the state now, as DeepSpeed links it to the weights after one group's first step."""
+        zero = self._engine.optimizer
+        self.optimizer.scaled_norm = lambda: float(zero._global_grad_norm)
+        if self.stage == 3:
+            parts = zero.fp32_partitioned_groups_flat
+        else:
+            parts = zero.single_partition_of_fp32_groups
+        for part in parts:
+            self.optimizer.moments(part)
+        if self.stage < 3:
+            zero._lazy_init_hp_params_optimizer_state()
 
 
-def _initialize(module: nn.Module, optimizer: Optimizer, device: torch.device) -> Any:
-    """An engine for this process alone, with no launcher, MPI, compiler or open port."""
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise S2SError("training runs in one process; start it without a launcher")
-    os.environ["DS_ACCELERATOR"] = device.type
-    os.environ.setdefault("LOCAL_RANK", "0")
+def _import_deepspeed(device: torch.device) -> Any:
+    os.environ |= {"DS_ACCELERATOR": device.type, "LOCAL_RANK": str(device.index or 0)}
+    os.environ.pop("OMPI_COMM_WORLD_LOCAL_RANK", None)
     with redirect_stdout(sys.stderr):  # Its logger keeps the stream that it finds at import.
         import deepspeed
 
     # Only inference uses this operation, and it would be compiled with ninja and g++.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    if not dist.is_initialized():
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    settings = {
-        "train_micro_batch_size_per_gpu": 1,
-        "gradient_accumulation_steps": 1,
-        "managed_gradient_accumulation": False,  # An update has any number of passes.
-        "gradient_clipping": 0.0,  # The optimizer clips.
-        "zero_optimization": {"stage": 0},
-    }
-    engine = deepspeed.initialize(model=module, optimizer=optimizer, config=settings)[0]
-    engine.enable_backward_allreduce = dist.get_world_size() > 1  # Alone, it only copies.
-    return engine
+    logging.getLogger("DeepSpeed").addFilter(lambda record: "untested opt" not in str(record.msg))
+    warnings.filterwarnings("ignore", ".*_tensor` is deprecated", FutureWarning)
+    return deepspeed

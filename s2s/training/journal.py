@@ -18,7 +18,7 @@ class Journal:
     """Opening it at a step forgets the later ones, which a resumed run is about to do again."""
 
     def __init__(self, run: Path, step: int, log_bytes: int) -> None:
-        self._log = (run / LOG).open("ab", buffering=0)
+        self._log = (run / LOG).open("ab")
         self._log.truncate(min(log_bytes, self.size))
         (run / EVENTS).mkdir(exist_ok=True)
         events = run / EVENTS / f"events.out.tfevents.{time.time_ns()}"
@@ -37,6 +37,7 @@ class Journal:
             for k, v in values.items()
         }
         self._log.write(json.dumps({"step": step} | values).encode() + b"\n")
+        self._log.flush()
         numbers = [
             Summary.Value(tag=k, simple_value=v) for k, v in values.items() if type(v) is float
         ]

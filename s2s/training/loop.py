@@ -1,8 +1,11 @@
-"""The training loop."""
+"""The training loop. Every process runs it, and the first keeps the clock and writes the run."""
 
 import logging
+import math
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict
 from typing import Any
 
 import pyarrow as pa
@@ -11,114 +14,142 @@ from s2s.errors import S2SError
 from s2s.ops import Hardware
 from s2s.progress import progress
 from s2s.training.batches import Update, updates
-from s2s.training.config import Budget, TrainConfig
 from s2s.training.display import Display
-from s2s.training.engine import Engine
+from s2s.training.engine import Sharding
 from s2s.training.journal import Journal
+from s2s.training.mixing import Epochs
+from s2s.training.ranks.group import Group
 from s2s.training.run import Run
-from s2s.training.schedule import Schedule
+from s2s.training.schedule import Schedule, State
 from s2s.training.signals import held_signals
+from s2s.training.streams import stream_updates
 from s2s.training.task import Trainable
+from s2s.training.updater import Updater
 from s2s.training.validation import LOSS, Diverged, Validation, Validator
 
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_SAVES = 600
 MAX_SKIPS_IN_A_ROW = 20
-# Source and target tokens in one pass, which bounds the memory that activations take.
-PASS_TOKENS = {"cpu": 5000, "cuda": 20000}
 
 
 class Trainer:
-    """Trains from a run's resume point to the end of its budget."""
+    """Trains from a run's resume point to the end of its budget. Only the first has `run`."""
 
     def __init__(
         self,
         task: Trainable,
         valid: pa.Table,
-        run: Run,
-        config: TrainConfig,
-        budget: Budget,
+        run: Run | None,
+        schedule: Schedule,
         hardware: Hardware,
+        sharding: Sharding,
+        group: Group,
     ) -> None:
-        self._task, self._run, self._config, self._hardware = task, run, config, hardware
-        self._state, self._schedule = run.state, Schedule(config, budget)
-        self._pass_tokens = config.micro_batch_tokens or PASS_TOKENS[hardware.device.type]
-        self._validator = Validator(task, valid, config, self._pass_tokens)
-        self._engine = Engine(task, config, hardware)
-        if run.optimizer_arrays:
-            self._engine.optimizer.restore(run.optimizer_arrays)
+        self._task, self._run, self._hardware, self._group = task, run, hardware, group
+        self._schedule, self._config = schedule, schedule.config
+        shared = State.of(group.gather(run and asdict(run.state))[0])
+        self._state = run.state if run else shared
+        self._validator = Validator(task, valid, self._config, group)
+        self._updater = Updater(task, self._config, hardware, sharding, group)
+        if self._state.step:
+            self._updater.restore(run.optimizer_arrays if run else {})
+        if run:
             run.optimizer_arrays = {}
         self._setup_seconds = hardware.operations().setup_seconds
-        self._origin = 0.0
-        self._skips = 0
+        self._origin, self._pass_tokens = 0.0, self._updater.pass_tokens
 
-    def fit(self, train: pa.Table) -> None:
+    def fit(self, epochs: Epochs) -> None:
         run, state, schedule = self._run, self._state, self._schedule
-        run.begin(self._task)
-        plan = updates(self._task, train, self._config, self._pass_tokens, state.position)
-        with (
-            held_signals() as signals,
-            closing(Journal(run.folder, state.step, run.log_bytes)) as journal,
-            progress("training", total=1.0 if schedule.budgeted else None) as show,
-        ):
+        planner: Any = stream_updates if self._config.window else updates
+        plan = planner(self._task, epochs, self._config, state.position)
+        with held_signals() as signals, ExitStack() as stack:
+            if run:
+                journal = stack.enter_context(
+                    closing(Journal(run.folder, state.step, run.log_bytes))
+                )
+                show = stack.enter_context(progress("training", 1.0 if schedule.budgeted else None))
             self._origin += self._clock() - state.seconds
             display, saved_at, paused, stopping = Display(), state.seconds, 0.0, False
             while not (schedule.finished(state) or stopping):
                 before = schedule.progress(state)
-                record = self._step(next(plan)) | ({"paused": round(paused, 4)} if paused else {})
+                record, stopping = self._step(plan, signals)
+                record |= {"paused": round(paused, 4)} if paused else {}
                 validation = self._validate() if schedule.validation_due(state, before) else None
-                journal.write(state.step, record | (validation.as_log() if validation else {}))
-                stopping, paused = bool(signals), 0.0
+                if run:
+                    journal.write(state.step, record | (validation.as_log() if validation else {}))
+                paused = 0.0
                 if validation or stopping or state.seconds - saved_at > SECONDS_BETWEEN_SAVES:
-                    scores = validation.as_json() if validation else None
-                    run.save(
-                        self._task,
-                        self._engine.optimizer.arrays(),
-                        scores,
-                        journal.size,
-                        self._config,
-                    )
+                    self._save(validation, journal.size if run else 0)
                     saved_at, paused = state.seconds, self._clock() - record["seconds"]
-                done = schedule.progress(state)
-                show(done or 0, display.status(state, record["loss"], done))
-            if stopping:
+                if run:
+                    done = schedule.progress(state)
+                    show(done or 0, display.status(state, record["loss"], done))
+            if stopping and run:
                 log.info("saved at step %d; the same command resumes %s", state.step, run.folder)
-        if not schedule.finished(state):  # The program's own signal handler let it live.
-            raise S2SError(f"{run.folder}: training was interrupted at step {state.step}")
+        if not schedule.finished(state):  # The signal went elsewhere, or its handler let this live.
+            raise S2SError(f"training was interrupted at step {state.step}, and is saved")
 
     def _clock(self) -> float:
         """Seconds of training and validation across resumes. Compiling kernels does not count."""
         return time.perf_counter() - self._setup_seconds() - self._origin
 
-    def _step(self, update: Update) -> dict[str, Any]:
-        """Take one update, and return its entry for the log."""
-        state, rate = self._state, self._schedule.rate(self._state)
-        outcome = self._engine.update(update, state.step, rate, self._schedule.dropout(state))
-        state.step += 1
+    def _step(self, plan: Iterator[Update], signals: list[int]) -> tuple[dict[str, Any], bool]:
+        """Take one update. Returns its entry for the log, and whether any process must stop."""
+        state, schedule, group, updater = self._state, self._schedule, self._group, self._updater
+        started, exchanged, scale = time.perf_counter(), group.seconds, state.loss_scale
+        update, rate = next(plan), schedule.rate(state)
+        waited = time.perf_counter() - started
+        outcome = updater.apply(update, state, rate, schedule.dropout(state))
+        losses, norms, clocks, stops, limits = group.numbers(
+            outcome.loss, outcome.gradient_norm, self._clock(), len(signals), updater.pass_tokens
+        )
+        if min(limits) < self._pass_tokens:
+            self._pass_tokens = updater.pass_tokens = int(min(limits))
+            log.warning("out of memory; going on with micro_batch_tokens=%d", self._pass_tokens)
+        schedule.note_step(state, applied=math.isfinite(norms[0]))
         state.tokens += update.tokens
-        state.position, state.seconds = update.after, self._clock()
-        self._skips = 0 if outcome.applied else self._skips + 1
-        if self._skips:
-            state.skipped += 1
-            log.warning("step %d: skipped, because its gradient is not finite", state.step)
-        if self._skips >= MAX_SKIPS_IN_A_ROW or (
-            self._skips == state.step and self._schedule.finished(state)
-        ):
-            raise Diverged(f"the gradient was not finite for {self._skips} steps in a row")
-        return {
+        state.position, state.seconds = update.after, clocks[0]
+        record = {
             "seconds": round(state.seconds, 4),
             "tokens": state.tokens,
             "epoch": round(state.position.epochs, 4),
-            "loss": outcome.loss,
+            "loss": sum(losses) / update.tokens,
             "learning_rate": rate,
-            "gradient_norm": outcome.gradient_norm,
-        } | ({"skipped": True} if self._skips else {})
+            "gradient_norm": norms[0],
+            "data_seconds": round(waited, 5),
+        }
+        if group.size > 1:
+            record["exchange_seconds"] = round(group.seconds - exchanged, 5)
+        if self._config.precision == "fp16":
+            record["loss_scale"] = scale
+        if state.skipped_in_a_row:
+            record["skipped"] = True
+            self._note_skip()
+        return record, any(stops)
+
+    def _note_skip(self) -> None:
+        state, skips = self._state, self._state.skipped_in_a_row
+        if self._schedule.scale_is_dynamic:
+            log.info("step %d: skipped; the loss scale falls to %g", state.step, state.loss_scale)
+        else:
+            log.warning("step %d: skipped, because its gradient is not finite", state.step)
+        if skips >= MAX_SKIPS_IN_A_ROW or (skips == state.step and self._schedule.finished(state)):
+            setting = "loss_scale" if self._config.loss_scale else "learning_rate"
+            raise Diverged(f"the gradient was not finite for {skips} steps in a row", setting)
 
     def _validate(self) -> Validation:
-        state, validation = self._state, self._validator.run(self._hardware)
+        state, whole = self._state, self._updater.engine.whole()
+        validation = self._validator.run(whole, self._hardware, self._pass_tokens)
         self._schedule.note_validation(state, validation.merit, validation.mean(LOSS))
         log.info("step %d, epoch %.1f: valid %s", state.step, state.position.epochs, validation)
-        state.validation_seconds = self._clock() - state.seconds
+        state.validation_seconds = self._group.numbers(self._clock())[0][0] - state.seconds
         state.seconds += state.validation_seconds
         return validation
+
+    def _save(self, validation: Validation | None, log_bytes: int) -> None:
+        whole, arrays = self._updater.engine.whole(), self._updater.arrays()
+        if self._run:
+            scores = validation.as_json() if validation else None
+            self._run.save(whole, arrays, scores, log_bytes, self._config)
+        self._group.wait()

@@ -30,7 +30,6 @@ from s2s.store.model import (
 )
 from s2s.store.publish import Draft, Recipe, existing_artifact, publish
 from s2s.text.tokenizer import FOLDER as TOKENIZER
-from s2s.training.batches import Position
 from s2s.training.config import TrainConfig
 from s2s.training.journal import EVENTS, LOG
 from s2s.training.schedule import State
@@ -46,9 +45,11 @@ _OWN_NAMES = re.compile(rf"{'|'.join(_PARTS)}|{CHECKPOINTS}/step-\d+|.*(\.partia
 class Run:
     """For the holder of the folder's writer lock, whose scratch folder this takes."""
 
-    def __init__(self, recipe: Recipe, folder: Path, scratch: Path, force: bool) -> None:
+    def __init__(
+        self, recipe: Recipe, folder: Path, scratch: Path, first_state: State, force: bool
+    ) -> None:
         self.folder = folder
-        self.state = State()
+        self.state = first_state
         self.log_bytes = 0
         self.optimizer_arrays: dict[str, np.ndarray] = {}
         self.details: dict[str, Any] = {}
@@ -173,8 +174,7 @@ class Run:
                 raise self._cannot_resume(self.folder / RESUME)
             return
         self.optimizer_arrays, metadata = read_tensors(self.folder / RESUME)
-        state = json.loads(metadata["state"])
-        self.state = State(**state | {"position": Position(**state["position"])})
+        self.state = State.of(json.loads(metadata["state"]))
         self.log_bytes = int(metadata["log_bytes"])
 
     def _cannot_resume(self, path: Path) -> S2SError:

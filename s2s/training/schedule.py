@@ -1,9 +1,12 @@
 """How far a run has come, and what follows from that: the rate, dropout, validation and the end."""
 
+import math
 from dataclasses import dataclass, field
+from typing import Any
 
+from s2s.errors import S2SError
 from s2s.training.batches import Position
-from s2s.training.config import Budget, TrainConfig
+from s2s.training.config import SCHEDULES, Budget, TrainConfig
 
 # Checkpoints to average. The end of the cooldown gains so much that earlier ones do harm.
 CLOSING_VALIDATIONS = (0.96, 0.98, 1.0)
@@ -13,6 +16,8 @@ LARGEST_RESERVE = 0.05
 COOLDOWN_STEPS = 0.25
 # A fall in the validation loss counts as progress if it is by this share.
 LOSS_PROGRESS = 0.01
+FIRST_LOSS_SCALE = 2.0**16
+STEPS_BEFORE_DOUBLING = 2000
 
 
 @dataclass
@@ -25,6 +30,9 @@ class State:
     position: Position = field(default_factory=Position)
     skipped: int = 0
     """Steps whose gradient was not finite."""
+    skipped_in_a_row: int = 0
+    loss_scale: float = 1.0
+    steps_at_scale: int = 0
     validated_step: int = 0
     validation_seconds: float = 0.0
     """What the last validation took, and so what a time budget keeps back for the closing one."""
@@ -36,13 +44,39 @@ class State:
     cooling_from: int | None = None
     """The step at which validation stalled, in a run with no budget."""
 
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> "State":
+        """The opposite of `asdict`."""
+        return cls(**fields | {"position": Position(**fields["position"])})
+
 
 @dataclass(frozen=True)
 class Schedule:
-    """Warm up, hold, then fall linearly to zero."""
+    """Warm up, then follow the chosen curve. With no budget, a cooldown ends any of them."""
 
     config: TrainConfig
     budget: Budget
+
+    def __post_init__(self) -> None:
+        name = self.config.schedule
+        if "decay_steps" in SCHEDULES[name] and not (self.budgeted or self.config.decay_steps):
+            raise S2SError(f"schedule={name} needs an end; give a budget, or --set decay_steps=N")
+
+    def first_state(self) -> State:
+        scaled = self.config.precision == "fp16"
+        return State(loss_scale=(self.config.loss_scale or FIRST_LOSS_SCALE) if scaled else 1.0)
+
+    @property
+    def scale_is_dynamic(self) -> bool:
+        return self.config.precision == "fp16" and not self.config.loss_scale
+
+    def note_step(self, state: State, applied: bool) -> None:
+        state.step += 1
+        state.skipped += not applied
+        state.skipped_in_a_row = 0 if applied else state.skipped_in_a_row + 1
+        state.steps_at_scale += 1
+        if self.scale_is_dynamic and (not applied or state.steps_at_scale == STEPS_BEFORE_DOUBLING):
+            state.loss_scale, state.steps_at_scale = state.loss_scale * (2 if applied else 0.5), 0
 
     def progress(self, state: State) -> float | None:
         """The share of the run that is done, if its end is known."""
@@ -63,9 +97,30 @@ class Schedule:
         """The learning rate of the next step."""
         progress = self.progress(state) or 0.0
         rising = max((state.step + 1) / max(self.config.warmup_steps, 1), progress / LATEST_PEAK)
-        cooldown = self.config.cooldown if self.budgeted else 1 - 1 / (1 + COOLDOWN_STEPS)
-        falling = (1 - progress) / cooldown if cooldown else 1.0
+        closing = 1.0 if self.budgeted else (1 - progress) * (1 + 1 / COOLDOWN_STEPS)
+        falling = self._curve(state.step, progress if self.budgeted else 0.0) * min(closing, 1.0)
         return self.config.learning_rate * min(rising, 1.0, falling)
+
+    def _curve(self, step: int, progress: float) -> float:
+        """The rate after `step` steps, as a share of its peak."""
+        config = self.config
+        done = step / config.decay_steps if config.decay_steps else progress
+        match config.schedule:
+            case "piecewise":
+                return config.decay ** sum(step >= milestone for milestone in config.milestones)
+            case "exponential":
+                return config.decay**done
+            case "inverse_sqrt":
+                return math.sqrt(min(max(config.warmup_steps, 1) / (step + 1), 1))
+            case "polynomial":
+                left = max(1 - done, 0) ** config.power
+            case "cosine":
+                left = (1 + math.cos(math.pi * min(done, 1))) / 2
+            case "linear" if config.cooldown:
+                left = min((1 - done) / config.cooldown, 1)
+            case _:
+                return 1.0
+        return config.final_rate + (1 - config.final_rate) * left
 
     def dropout(self, state: State) -> float:
         epochs = self.config.dropout_epochs

@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
-from torch import Tensor, nn
+from torch import Tensor
 
+from s2s.models.seq2seq import Seq2Seq
 from s2s.schema import TaskSchema
 
 
@@ -61,14 +62,23 @@ class Trainable(Protocol):
     schema: TaskSchema
     columns: ClassVar[tuple[str, ...]]
     """The columns that `sizes` and `loss` read."""
-
-    @property
-    def network(self) -> nn.Module: ...
+    network: Seq2Seq
 
     def sizes(self, rows: pa.RecordBatch) -> Sizes: ...
 
     def loss(self, rows: pa.RecordBatch, smoothing: float, dropout: float) -> tuple[Tensor, Tensor]:
         """Summed over the rows' tokens: the objective, and the plain loss to report."""
+
+    def save(self, folder: Path) -> None:
+        """Write the files of a model artifact."""
+
+    def save_preprocessing(self, folder: Path) -> None:
+        """Write only the files that turn raw input into the network's, such as the tokenizer."""
+
+
+@runtime_checkable
+class Decoding(Trainable, Protocol):
+    """A task that is validated by a metric of its output, as well as by its loss."""
 
     def greedy(self, rows: dict[str, list[Any]]) -> Iterator[Output]:
         """One output for each row, in order. `rows` holds columns by name.
@@ -76,8 +86,15 @@ class Trainable(Protocol):
         A row that is too long for the model gets an empty output.
         """
 
-    def save(self, folder: Path) -> None:
-        """Write the files of a model artifact."""
 
-    def save_preprocessing(self, folder: Path) -> None:
-        """Write only the files that turn raw input into the network's, such as the tokenizer."""
+@runtime_checkable
+class Running(Trainable, Protocol):
+    """A task whose one column can be read as a running text."""
+
+    window: int
+    """The usual value of the setting `window`."""
+
+    def loss_onwards(
+        self, rows: pa.RecordBatch, state: Tensor, smoothing: float, dropout: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """As `loss`, of all but each row's first token, and then the state after each row."""

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from s2s import ops
+from s2s.models.seq2seq import Block
 from s2s.ops.recurrence import ADVANCE, CellKind, State
 
 # Each gate's first bias. An LSTM's forget gate starts open (Gers et al. 2000).
 _GATE_BIASES = {"rnn": (0.0,), "gru": (0.0, 0.0, 0.0), "lstm": (0.0, 1.0, 0.0, 0.0)}
 
 
-class Cell(nn.Module):
+class Cell(Block):
     def __init__(
         self, kind: CellKind, width: int, reads_context: bool = False, inputs: int | None = None
     ) -> None:
@@ -31,7 +32,7 @@ class Cell(nn.Module):
     def first_state(self, output: Tensor) -> State:
         return output, *(torch.zeros_like(output) for _ in range(self.parts - 1))
 
-    def forward(
+    def compute(
         self,
         x: Tensor,
         sizes: Sequence[int],

@@ -79,7 +79,7 @@ class RecurrentLm(Seq2Seq):
         after: list[Tensor] = []
         for number, cell in enumerate(self.layers):
             before = tuple(next(parts) for _ in range(cell.parts))
-            outputs, last = cell(x, steps.sizes, before, weight_dropout=of_weights)
+            outputs, last = cell(x, steps.sizes, before, None, of_weights)
             outputs = operations.dropout(outputs, rate)
             x = x + outputs if number else outputs
             after += last

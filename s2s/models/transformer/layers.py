@@ -12,6 +12,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from s2s import ops
+from s2s.models.seq2seq import Block
 from s2s.models.transformer.config import TransformerConfig
 from s2s.models.transformer.positions import relative_buckets, sinusoids
 
@@ -24,7 +25,7 @@ def _norm(config: TransformerConfig) -> nn.Module:
     return (nn.RMSNorm if config.norm == "rms" else nn.LayerNorm)(config.width, config.norm_epsilon)
 
 
-class Sublayer(nn.Module):
+class Sublayer(Block):
     """`x + output(inner(input(x)))` and a norm, where the inner step is attention or pointwise."""
 
     def __init__(self, config: TransformerConfig, inputs: int, outputs: int) -> None:
@@ -35,7 +36,7 @@ class Sublayer(nn.Module):
         self.output = nn.Linear(outputs, config.width, config.bias)
         self._parts = self.norm, self.input, self.output  # A module finds its children slowly.
 
-    def forward(
+    def compute(
         self, x: Tensor, attend: Callable[[Tensor], Tensor] | None, dropout: float
     ) -> Tensor:
         config, project = self.config, ops.active().project
@@ -101,10 +102,10 @@ class Stack(nn.Module):
     ) -> Tensor:
         x = ops.active().dropout(self._place(embedded, positions), dropout)
         for number, (attend_own, attend_source, feed_forward) in enumerate(self._sublayers):
-            x = attend_own.forward(x, partial(own, number), dropout)
+            x = attend_own(x, partial(own, number), dropout)
             if source:
-                x = attend_source.forward(x, partial(source, number), dropout)
-            x = feed_forward.forward(x, None, dropout)
+                x = attend_source(x, partial(source, number), dropout)
+            x = feed_forward(x, None, dropout)
         return ops.active().normalize(x, self.norm) if self.norm else x
 
     def _place(self, x: Tensor, positions: Tensor) -> Tensor:

@@ -72,14 +72,14 @@ class Project(Function):
             *ctx.mask,
             ABSENT if residual is None else residual.contiguous(),
         )
-        ctx.save_for_backward(y if relu else torch.empty(0, 0))
-        ctx.operands = (products, products.kept(inputs), weight_operand, weight.shape)
+        ctx.save_for_backward(y if relu else torch.empty(0, 0), *products.kept(inputs))
+        ctx.operands = (products, weight_operand, weight.shape)
         return y
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (relu_output,) = ctx.saved_tensors
-        products, inputs, weight, shape = ctx.operands
+        (relu_output, *kept), (products, weight, shape) = ctx.saved_tensors, ctx.operands
+        inputs = products.restored(*kept)
         del ctx.operands  # Autograd frees only saved tensors as it goes.
         gradient = gradient.contiguous()
         masked = torch.empty_like(gradient if len(relu_output) or ctx.mask[0] else gradient[:0])

@@ -19,9 +19,13 @@ class Products(Protocol):
     def operand(self, matrix: Tensor, varying_rows: bool = False) -> Any:
         """`varying_rows` says that the number of rows changes from call to call."""
 
-    def kept(self, operand: Any) -> Any:
-        """The operand, stored for later use as an unflipped `b` alone."""
-        return operand
+    def kept(self, operand: Any) -> tuple[Tensor, ...]:
+        """The operand, as tensors for autograd to keep, or to drop and work out again."""
+        return (operand,)
+
+    def restored(self, *kept: Tensor) -> Any:
+        """An operand that serves as an unflipped `b` alone."""
+        return kept[0]
 
     def multiply(
         self,
@@ -93,9 +97,12 @@ class IntegerProducts:
     def operand(self, matrix: Tensor, varying_rows: bool = False) -> Operand:
         return Operand(matrix.numpy(force=True))
 
-    def kept(self, operand: Operand) -> Operand:
+    def kept(self, operand: Operand) -> tuple[Tensor, ...]:
         """Rounded now, while the matrix is in the cache, which lets its memory go."""
-        return Operand(np.empty(0), right={False: self._as_right(operand, False)})
+        return tuple(map(torch.from_numpy, self._as_right(operand, False)))
+
+    def restored(self, *kept: Tensor) -> Operand:
+        return Operand(np.empty(0), right={False: tiles.Panels(*(part.numpy() for part in kept))})
 
     def multiply(
         self,

@@ -169,7 +169,11 @@ def _retreat(
                 memory = load(notes, token, 5 * w + j)
                 squashed = _tanh(b * memory + a * c)
                 of_memory = load(of_state, row, w + j) + slope * d * (1.0 - squashed * squashed)
-                of_a, of_b, of_new = of_memory * c, of_memory * memory, of_memory * a * (1.0 - c * c)
+                of_a, of_b, of_new = (
+                    of_memory * c,
+                    of_memory * memory,
+                    of_memory * a * (1.0 - c * c),
+                )
                 store(of_state, row, w + j, of_memory * b)
                 store(of_gates, token, 3 * w + j, slope * squashed * d * (1.0 - d))
             _put(of_gates, token, 0, w, j, of_a * a * (1.0 - a))

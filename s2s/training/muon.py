@@ -1,0 +1,62 @@
+"""Muon (Jordan et al. 2024), scaled as in Liu et al. 2025 to take AdamW's learning rates."""
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from s2s import ops
+from s2s.training.ranks.exchange import SharedWork
+from s2s.training.ranks.group import Group
+from s2s.training.rules import Step
+
+# Each (a, b, c) maps a singular value s to a*s + b*s**3 + c*s**5.
+# Each is the minimax fit to 1 over what the one before leaves. Together they take [0.008, 1] into
+# [0.63, 1.37], in three iterations where the usual coefficients need five.
+NEWTON_SCHULZ = [(6.9298, -18.4588, 12.9014), (4.0195, -3.602, 0.847), (2.9299, -2.2339, 0.4977)]
+
+
+def orthogonalize(matrix: Tensor) -> Tensor:
+    """Move every singular value close to 1, keeping the singular vectors."""
+    multiply = ops.active().multiply
+    tall = matrix.shape[0] > matrix.shape[1]
+    x = matrix
+    for step, (a, b, c) in enumerate(NEWTON_SCHULZ):
+        gram = multiply(x.T, x) if tall else multiply(x, x.T)
+        scale = 1.0
+        if step == 0:
+            # The Gram matrix's norm bounds the largest singular value more tightly than x's.
+            scale = (float(gram.norm()) + 1e-30) ** -0.5
+            gram *= scale**2
+        polynomial = multiply(gram, gram).mul_(c * scale).add_(gram, alpha=b * scale)
+        polynomial.diagonal().add_(a * scale)
+        x = multiply(x, polynomial) if tall else multiply(polynomial, x)
+    return x
+
+
+class Muon:
+    """Each matrix is orthogonalized by one process, which hands the result to the others."""
+
+    def __init__(self, matrices: Sequence[Tensor], group: Group) -> None:
+        self._matrices = matrices
+        costs = [min(m.shape) ** 2 * (2 * max(m.shape) + min(m.shape)) for m in matrices]
+        self._shared = SharedWork(group, matrices, costs) if group.size > 1 else None
+
+    def apply(self, gradients: Sequence[Tensor], means: Sequence[Tensor], step: Step) -> None:
+        momentum, shared = step.config.momentum, self._shared
+        for number, (gradient, mean) in enumerate(zip(gradients, means, strict=True)):
+            gradient = gradient if step.excess == 1 else gradient / step.excess
+            mean.lerp_(gradient, 1 - momentum)
+            if not shared:
+                _move(self._matrices[number], orthogonalize(gradient.lerp(mean, momentum)), step)
+            elif number in shared.own:
+                shared.tensors[number].copy_(orthogonalize(gradient.lerp(mean, momentum)))
+        if shared:
+            shared.exchange()
+            for matrix, direction in zip(self._matrices, shared.tensors, strict=True):
+                _move(matrix, direction, step)
+
+
+def _move(matrix: Tensor, direction: Tensor, step: Step) -> None:
+    matrix.mul_(1 - step.rate * step.decay)
+    matrix.add_(direction, alpha=-step.rate * 0.2 * math.sqrt(max(matrix.shape)))
