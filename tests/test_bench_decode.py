@@ -1,12 +1,14 @@
 """What `bench decode` counts and scores, against `decode` and `score`. No time is tested."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
 import s2s as api
 from s2s import S2SError
+from s2s.bench.baseline import Baseline
 from s2s.bench.decode import bench_decode
 from s2s.stages.inspect import rows
 from s2s.text.tokenizer import Tokenizer
@@ -51,3 +53,23 @@ def test_text_alone_has_no_quality_and_bad_input_is_refused(trained):
     for name in ("blank", "empty"):
         with pytest.raises(S2SError, match="no text to decode"):
             bench_decode(trained, name)
+
+
+def test_a_baseline_gates_its_own_workload_and_no_other(trained, s2s):
+    Path("two").write_text("1 2.\n3.\n")
+    Path("others").write_text("1 2.\n4.\n")
+    stored = asdict(bench_decode(trained, "two", passes=1))
+    stored["machine"]["cores"] = 999
+    figures = {"tokens_per_second": 1e-3, "latency_p50_ms": 1e9, "peak_memory_mb": 1}
+    for name, value in figures.items():
+        stored["measures"][name]["value"] = value
+    Path("old").write_text(json.dumps(stored))
+    done = s2s("bench", "decode", trained, "two", "--passes", 1, "--baseline", "old", code=1)
+    assert [line.split()[-1] for line in done.stdout.splitlines()[-3:]] == ["ok", "ok", "FAILED"]
+    assert "hardware differs" in done.stderr
+    assert "cores was 999" in done.stderr
+    gate = Baseline.read("old", "decode")
+    for file, options, cause in [("others", {}, "text was"), ("two", {"beam": 2}, "search.beam")]:
+        with pytest.raises(S2SError, match=cause):
+            gate.compare(bench_decode(trained, file, passes=1, **options))
+    assert "bench train" in s2s("bench", "train", "data", "--baseline", "old", code=2).stderr

@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from s2s.bench.memory import peak_memory_mb
+from s2s.bench.memory import memory_measures
+from s2s.bench.result import Measure, Result
 from s2s.errors import S2SError
 from s2s.progress import progress
 from s2s.schema import OUTPUT
@@ -22,7 +23,10 @@ from s2s.stages.load import Block, Model, load
 from s2s.stages.score import score
 from s2s.store.artifact import PathLike
 from s2s.store.inputs import Paths, gather_inputs, list_paths
+from s2s.store.manifest import hash_value
+from s2s.store.model import open_model, read_config
 from s2s.store.publish import Draft, Recipe, publish
+from s2s.store.settings import flatten
 from s2s.store.shards import ShardWriter
 from s2s.training.task import Output
 
@@ -31,7 +35,7 @@ PERCENTILES = (50, 90, 99)
 
 
 @dataclass(frozen=True)
-class DecodingSpeed:
+class DecodingSpeed(Result):
     tokens_per_second: float
     """The median over the passes. Tokens are those of the output text, with its end token."""
     lines_per_second: float
@@ -50,7 +54,6 @@ class DecodingSpeed:
     quality: dict[str, dict[str, Any]]
     """Each metric's score and signature. Empty without references."""
     search: dict[str, Any]
-    hardware: str
 
 
 def bench_decode(
@@ -101,25 +104,47 @@ def bench_decode(
             seconds.append(taken)
         show(passes, "one line at a time")
         latencies = [1000 * timed(block)[0] for block in singles]
-    memory, on_gpu = peak_memory_mb(), loaded.hardware.device.type == "cuda"
+    memory = memory_measures()
     texts = [output.text for output in outputs]
     tokens = sum(map(len, loaded.task.tokenizer.encode_target([texts[row] for row in filled])))
+    speed = Measure(tokens / median(seconds), "rate", [tokens / taken for taken in seconds])
+    latency = Measure(median(latencies), "time")
+    search = decoder.options.model_dump(mode="json")
+    workload = {
+        "lines": len(table),
+        "text": hash_value(rows.rows[loaded.task.schema.input])[:16],
+        "target_lang": target_lang,
+        "latency_lines": len(latencies),
+        "precision": precision,
+    }
+    for number, member in enumerate([path, *others]):
+        workload |= _shape(member, f"ensemble {number}" if number else "model")
     return DecodingSpeed(
-        tokens_per_second=tokens / median(seconds),
+        benchmark="decode",
+        workload=workload | flatten({"search": search}),
+        measures={"tokens_per_second": speed, "latency_p50_ms": latency} | memory,
+        tokens_per_second=speed.value,
         lines_per_second=len(table) / median(seconds),
-        passes=[tokens / taken for taken in seconds],
+        passes=speed.samples,
         lines=len(table),
         tokens=tokens,
         latency_ms={f"p{rank}": float(np.percentile(latencies, rank)) for rank in PERCENTILES},
         latency_lines=len(latencies),
         load_seconds=load_seconds,
         first_line_seconds=first_line_seconds,
-        peak_memory_mb=memory,
-        peak_gpu_memory_mb=torch.cuda.max_memory_allocated() / 2**20 if on_gpu else None,
+        peak_memory_mb=memory["peak_memory_mb"].value,
+        peak_gpu_memory_mb=gpu.value if (gpu := memory.get("peak_gpu_memory_mb")) else None,
         quality=_quality(loaded, table, texts),
-        search=decoder.options.model_dump(mode="json"),
+        search=search,
         hardware=str(loaded.hardware),
     )
+
+
+def _shape(model: PathLike, role: str) -> dict[str, Any]:
+    """Not its weights, so that a model trained anew can be held to the old one's speed."""
+    config = read_config(open_model(model))
+    named = {"family": config.get("family"), "tokenizer": config.get("tokenizer", "")[:16]}
+    return flatten({role: named | config.get("model", {})})
 
 
 def _now(model: Model) -> float:

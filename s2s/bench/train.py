@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from s2s.bench.memory import peak_memory_mb
+from s2s.bench.memory import memory_measures
+from s2s.bench.result import Measure, Result
 from s2s.stages.train import train
-from s2s.store.artifact import PathLike
+from s2s.store.artifact import Artifact, PathLike
 from s2s.store.settings import read_settings
 from s2s.training.journal import LOG
 
@@ -21,7 +22,7 @@ WINDOWS = 5
 
 
 @dataclass(frozen=True)
-class TrainingSpeed:
+class TrainingSpeed(Result):
     tokens_per_second: float
     """Target tokens, with no padding, over all the steps after the warm-up."""
     windows: list[float]
@@ -31,7 +32,6 @@ class TrainingSpeed:
     peak_memory_mb: float
     parameters: int
     optimizer: str
-    hardware: str
 
 
 def bench_train(
@@ -60,16 +60,27 @@ def bench_train(
             **options,
         )
         costs = step_costs(run.path)[WARMUP_STEPS:]
+    windows = [_rate(part) for part in np.array_split(costs, min(WINDOWS, steps))]
+    memory = memory_measures()
     return TrainingSpeed(
+        benchmark="train",
+        workload=training_workload(run) | {"steps": steps},
+        measures={"tokens_per_second": Measure(_rate(costs), "rate", windows)} | memory,
         tokens_per_second=_rate(costs),
-        windows=[_rate(part) for part in np.array_split(costs, min(WINDOWS, steps))],
+        windows=windows,
         steps=steps,
         tokens_per_step=float(costs[:, 0].mean()),
-        peak_memory_mb=peak_memory_mb(),
+        peak_memory_mb=memory["peak_memory_mb"].value,
         parameters=run.manifest.details["parameters"],
         optimizer=run.manifest.options["optimizer"],
         hardware=run.manifest.details["hardware"],
     )
+
+
+def training_workload(run: Artifact) -> dict[str, Any]:
+    """A run's data and resolved settings, less those of validation, which is not timed."""
+    options = {k: v for k, v in run.manifest.options.items() if not k.startswith("valid_")}
+    return {"dataset": run.manifest.inputs["dataset"].digest[:16]} | options
 
 
 def step_costs(run: Path) -> np.ndarray:

@@ -1,22 +1,19 @@
 """`s2s bench`."""
 
-import json
-from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from s2s.cli.layout import columns
+from s2s.cli.bench_report import Report, reported
 from s2s.cli.options import (
     Command,
     Many,
     device_option,
     encoding_option,
-    json_option,
     threads_option,
 )
-from s2s.cli.pipe import artifact_path, emit
+from s2s.cli.pipe import artifact_path
 from s2s.cli.search_options import search_options
 from s2s.cli.training_options import precision_option, training_options
 
@@ -35,8 +32,8 @@ def bench() -> None:
 @click.argument("dataset", required=False)
 @training_options
 @_count("--steps", default=50, help="Updates to time.")
-@json_option
-def train(dataset: str | None, as_json: bool, **options: Any) -> None:
+@reported
+def train(dataset: str | None, **options: Any) -> Report:
     """Time training on a tokenized dataset, and keep nothing.
 
     DATASET is read from stdin if it is left out.
@@ -59,7 +56,7 @@ def train(dataset: str | None, as_json: bool, **options: Any) -> None:
         ("peak memory", f"{speed.peak_memory_mb:,.0f} MB"),
         ("hardware", speed.hardware),
     ]
-    emit(*([json.dumps(asdict(speed))] if as_json else columns(table)))
+    return speed, table
 
 
 @bench.command(cls=Command)
@@ -78,10 +75,8 @@ def train(dataset: str | None, as_json: bool, **options: Any) -> None:
 @encoding_option
 @device_option
 @threads_option
-@json_option
-def decode(
-    model: str | None, files: tuple[str, ...], data: str | None, as_json: bool, **options: Any
-) -> None:
+@reported
+def decode(model: str | None, files: tuple[str, ...], data: str | None, **options: Any) -> Report:
     """Time decoding, score its output, and keep nothing.
 
     It decodes the files, or else a dataset's split. MODEL is read from stdin if it is left out.
@@ -96,7 +91,7 @@ def decode(
     from s2s.bench.decode import bench_decode
 
     speed = bench_decode(path, files, data=data, **options)
-    emit(*([json.dumps(asdict(speed))] if as_json else columns(_decoding_table(speed))))
+    return speed, _decoding_table(speed)
 
 
 def _decoding_table(speed: "DecodingSpeed") -> list[tuple[str, str]]:
