@@ -110,7 +110,7 @@ def _verdict(check: "Check") -> list[str]:
     note = {
         "gone": "not checked",
         "replaced": "not what it was when it was used",
-    }.get(check.status, f"{check.files:,} files match, {size(check.bytes)}")
+    }.get(check.status, f"{size(check.bytes)} match")
     details = [f"{name}: {fault}" for name, fault in check.faults.items()]
     details += [f"no hash for {spelt(check.unhashed)}"] if check.unhashed else []
     head = f"{check.status:8}  {check.role and f'{check.role}: '}{check.path} ({note})"

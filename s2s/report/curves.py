@@ -29,6 +29,7 @@ figure { margin: 0; padding: .5rem; border-radius: 6px; background: var(--panel)
 figcaption { overflow-wrap: anywhere; }
 svg text { fill: var(--muted); font-size: 32px; }
 .grid { stroke: var(--line); stroke-width: 2; }
+.band { opacity: .25; stroke-width: 4; stroke-linejoin: round; }
 .key { width: 2rem; height: .6rem; margin-inline-end: .5rem; }
 .legend { position: sticky; top: 0; padding: .4rem 0; background: var(--page); }
 .legend > span { display: inline-block; margin-inline-end: 1.25rem; }
@@ -176,7 +177,7 @@ def _trace(
     if curve.width > 1:
         edges = y(np.append(curve.high[known], curve.low[known][::-1]))
         outline = _path(np.append(across, across[::-1]), edges)
-        band = element("path", d=outline, fill=colour, opacity=0.18)
+        band = element("path", d=outline, fill=colour, stroke=colour, class_="band")
     line = element(
         "path",
         element("title", name),
@@ -209,4 +210,6 @@ def _short(value: float) -> str:
     for suffix, size in [("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)]:
         if size <= abs(value) < 1000 * size:
             return f"{value / size:.5g}{suffix}"
-    return f"{value:.5g}".replace("e-0", "e-")
+    if 0 < abs(value) < 1e-3:
+        return np.format_float_scientific(value, precision=3, trim="-", exp_digits=1)
+    return f"{value:.5g}"
