@@ -76,7 +76,7 @@ class Numbering:
         """Each n-gram's number. One whose context is -1 is left out, and gets -1."""
         self.reserve(self._size + len(words))
         numbers = np.empty(len(words), np.int32)
-        given = (np.require(column, np.int32, "CW") for column in (contexts, words))
+        given = (np.require(column, np.int32, ["C", "W"]) for column in (contexts, words))
         self._size, _ = _number(self._slots, self._pairs, self._size, *given, numbers)
         return numbers
 
@@ -100,7 +100,7 @@ def _number(
         for i in range(start, stop):
             touched += pairs[max(slots[numbers[i]], 0), 0]
         for i in range(start, stop):
-            context, word, slot = contexts[i], words[i], np.int64(numbers[i])
+            context, word, slot = contexts[i], words[i], numbers[i]
             if context < 0:
                 numbers[i] = -1
                 continue

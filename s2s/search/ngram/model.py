@@ -90,7 +90,7 @@ class NgramModel:
         The runs lie between `offsets`. The states must come from this model.
         """
         states, offsets = np.array(states, np.int32), np.array(offsets, np.int64)
-        words = np.require(words, np.int32, "CW")
+        words = np.require(words, np.int32, ["C", "W"])
         if len(words) and not 0 <= words.min() <= words.max() < self.vocab_size:
             raise ValueError("a word is outside the vocabulary")
         runs = np.diff(offsets)
@@ -126,4 +126,4 @@ class NgramModel:
             and kernels.is_sound(table, vocab_size)
         ):
             raise S2SError(f"{path}: damaged, or of another vocabulary; make the model again")
-        return cls(table, bounds)
+        return cls(table.copy(), bounds)  # NumPy's own memory has huge pages, which speed queries.
