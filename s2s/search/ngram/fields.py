@@ -98,8 +98,6 @@ class Scanner:
             self.skip()
             if line == wanted:
                 return True
-            if "\0" in line:
-                break
         return False
 
     def entries(self) -> Iterator[Lines]:
