@@ -16,6 +16,16 @@ from s2s.store.settings import Settings
 
 
 @dataclass(frozen=True)
+class Candidates:
+    """Some of the vocabulary, standing in for all of it in a loss."""
+
+    tokens: Tensor
+    """In rising order, with every target among them."""
+    shifts: Tensor
+    """The logarithm of how many tokens each one stands for."""
+
+
+@dataclass(frozen=True)
 class Prediction:
     """Each row's distribution over the next token: the softmax of `features @ weight.T + bias`.
 
@@ -41,9 +51,19 @@ class Prediction:
     def log_probs(self) -> Tensor:
         return self.logits().log_softmax(-1)
 
-    def loss(self, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    def loss(
+        self, targets: Tensor, smoothing: float, among: Candidates | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Summed over the rows: smoothed, and plain."""
-        return ops.active().output_loss(self.features, self.weight, self.bias, targets, smoothing)
+        weight, bias = self.weight, self.bias
+        if among:
+            tokens, shifts = (part.to(targets.device) for part in (among.tokens, among.shifts))
+            weight, bias = (
+                weight.index_select(0, tokens),
+                shifts if bias is None else bias[tokens] + shifts,
+            )
+            targets = torch.searchsorted(tokens, targets)
+        return ops.active().output_loss(self.features, weight, bias, targets, smoothing)
 
 
 class DecoderState(Protocol):
@@ -122,9 +142,11 @@ class Seq2Seq(nn.Module, ABC):
 
     def __init__(self, config: Any, vocab_size: int) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.vocab_size = config, vocab_size
         self.dropout = 0.0
         """The rate in training mode. The training loop sets it."""
+        self.candidates: Candidates | None = None
+        """Those of a sampled softmax, which the loop sets for one update."""
 
     @classmethod
     def with_weights(cls, config: Any, vocab_size: int, weights: Mapping[str, Tensor]) -> Self:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from s2s.models.seq2seq import Candidates
 from s2s.training.config import TrainConfig
 from s2s.training.mixing import Epochs
 from s2s.training.task import Sizes, Trainable
@@ -39,6 +40,7 @@ class Update:
     rows: pa.RecordBatch
     sizes: Sizes
     after: Position
+    candidates: Candidates | None = None
 
     @property
     def tokens(self) -> int:

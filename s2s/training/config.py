@@ -84,6 +84,8 @@ class TrainConfig(Settings):
     """Epochs over which dropout rises from zero: until data repeats, there is no overfitting."""
     label_smoothing: float = Field(0.1, ge=0, lt=1)
     """The probability spread evenly over the vocabulary."""
+    softmax_samples: int = Field(0, ge=0)
+    """For a language model: the tokens that an update scores beside its own, or 0 for all."""
     batch_tokens: int = Field(2048, ge=1)
     """The most target tokens in an update."""
     micro_batch_tokens: int | None = Field(None, ge=1)
@@ -124,6 +126,12 @@ class TrainConfig(Settings):
                 raise ValueError(f"{name} does nothing with schedule={self.schedule}; try {users}")
         if self.schedule == "piecewise" and not self.milestones:
             raise ValueError("schedule=piecewise needs steps, as in --set milestones=4000,6000")
+        if (
+            self.softmax_samples
+            and self.label_smoothing
+            and "label_smoothing" in self.model_fields_set
+        ):
+            raise ValueError("label_smoothing needs every token; add --set softmax_samples=0")
         if self.loss_scale and self.precision != "fp16":
             raise ValueError("loss_scale does nothing without --precision fp16")
         return self

@@ -42,8 +42,9 @@ def with_window(chosen: TrainConfig, task: Trainable) -> TrainConfig:
     """`chosen`, with the one default that decides which rows there are to train on."""
     given = chosen.model_dump(exclude_unset=True)
     if not isinstance(task, Running):
-        if chosen.window:
-            raise S2SError(f"window is for language models, and this task is {task.name}")
+        for name in ("window", "softmax_samples"):
+            if getattr(chosen, name):
+                raise S2SError(f"{name} is for language models, and this task is {task.name}")
         return chosen
     chosen = TrainConfig.parse({"window": task.window} | given)
     if chosen.window > (limit := task.network.longest_output(1) or chosen.window):

@@ -14,6 +14,7 @@ from s2s.errors import S2SError
 from s2s.ops import Hardware
 from s2s.progress import progress
 from s2s.training.batches import Update, updates
+from s2s.training.candidates import with_candidates
 from s2s.training.display import Display
 from s2s.training.engine import Sharding
 from s2s.training.journal import Journal
@@ -63,6 +64,8 @@ class Trainer:
         run, state, schedule = self._run, self._state, self._schedule
         planner: Any = stream_updates if self._config.window else updates
         plan = planner(self._task, epochs, self._config, state.position)
+        if self._config.softmax_samples:
+            plan = with_candidates(plan, epochs(0), self._task.network.vocab_size, self._config)
         with held_signals() as signals, ExitStack() as stack:
             if run:
                 journal = stack.enter_context(

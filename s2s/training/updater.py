@@ -52,9 +52,10 @@ class Updater:
 
     def apply(self, update: Update, state: State, rate: float, dropout: float) -> Outcome:
         """One optimizer step on the mean loss of all the update's tokens, in every process."""
-        scale = state.loss_scale
+        scale, self._task.network.candidates = state.loss_scale, update.candidates
         while (loss := self._accumulate(update, state.step, scale, dropout)) is None:
             self.engine.discard_gradients()
+        self._task.network.candidates = None
         # An iteration such as Muon's has no loss scale to keep it within fp16's range.
         precision = self._hardware.precision.replace("fp16", "fp32")
         with ops.using(replace(self._hardware, precision=precision).operations()):

@@ -102,7 +102,8 @@ class LanguageModel(NetworkTask, DecodableLm):
         lines = self.packed(rows["text_ids"])
         self.network.dropout = dropout
         previous, state = lines.shifted(self.tokenizer.eos_id), self.network.first_state(len(lines))
-        return self.network.read_on(previous, state)[0].loss(lines.values, smoothing)
+        prediction = self.network.read_on(previous, state)[0]
+        return prediction.loss(lines.values, smoothing, self.network.candidates)
 
     def loss_onwards(
         self, rows: pa.RecordBatch, state: Tensor, smoothing: float, dropout: float
@@ -110,4 +111,5 @@ class LanguageModel(NetworkTask, DecodableLm):
         windows = self.packed(rows["text_ids"])
         self.network.dropout = dropout
         prediction, state = self.network.read_on(windows.without_last(), state)
-        return *prediction.loss(windows.without_first().values, smoothing), state
+        targets = windows.without_first().values
+        return *prediction.loss(targets, smoothing, self.network.candidates), state
