@@ -38,11 +38,11 @@ _OPTIONS = [
 ]
 
 
-def reported(command: Callable[..., Report]) -> Callable[..., int]:
+def reported(command: Callable[..., Report]) -> Callable[..., None]:
     """Adds --json, --baseline and its limits to a subcommand that returns a `Report`."""
 
     @functools.wraps(command)
-    def report(baseline: str | None, as_json: bool, **options: Any) -> int:
+    def report(baseline: str | None, as_json: bool, **options: Any) -> None:
         from s2s.bench.baseline import Baseline
 
         limits = {name: options.pop(name) for name in ("tolerance", "noise", "alpha")}
@@ -56,11 +56,13 @@ def reported(command: Callable[..., Report]) -> Callable[..., int]:
         result, table = command(**options)
         compared = None
         try:
-            compared = gate and gate.compare(result)
+            compared = gate.compare(result) if gate else None
         finally:  # A refused comparison does not cost the measurement.
             fields = asdict(result) | ({"comparison": asdict(compared)} if compared else {})
             emit(*([json.dumps(fields)] if as_json else [*columns(table), *_changes(compared)]))
-        return _verdict(compared) if compared else 0
+        if compared:
+            _explain(compared)
+            click.get_current_context().exit(1 if compared.failed else 0)
 
     for option in reversed(_OPTIONS):
         option(report)
@@ -79,7 +81,7 @@ def _changes(compared: "Comparison | None") -> list[str]:
     return ["", *columns(rows, {1, 2, 3, 4})]
 
 
-def _verdict(compared: "Comparison") -> int:
+def _explain(compared: "Comparison") -> None:
     if compared.hardware_differences:
         log.warning(
             "the hardware differs from the baseline's, which may explain a change or hide one: %s",
@@ -96,4 +98,3 @@ def _verdict(compared: "Comparison") -> int:
                 "%s is so noisy that %.0f%% worse would pass; measure for longer, or elsewhere",
                 name, it.noise_percent,
             )  # fmt: skip
-    return int(bool(compared.failed))
