@@ -3,6 +3,7 @@ import math
 import random
 
 import jiwer
+import numpy as np
 import pytest
 import sacrebleu
 from hypothesis import given, settings
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from s2s.errors import S2SError
 from s2s.metrics import METRICS, corpus_score, higher_is_better
-from s2s.metrics.metric import Settings, total
+from s2s.metrics.metric import Settings
 from s2s.metrics.scripts import ALPHABETIC, CHINESE, KOREAN, UNSPACED, ScriptCensus
 
 
@@ -44,8 +45,43 @@ def test_scores_and_signatures_are_sacrebleus(name, streams):
     metric = METRICS[name].build(Settings(ALPHABETIC, len(streams)))
     statistics = metric.statistics(HYPOTHESES, list(zip(*streams, strict=True)))
     expected = SACRE[name].corpus_score(HYPOTHESES, streams).score
-    assert metric.score(total(statistics)) == pytest.approx(expected, abs=1e-9)
+    assert metric.score(statistics.sum(0)) == pytest.approx(expected, abs=1e-9)
     assert metric.signature == str(SACRE[name].get_signature())
+
+
+AWKWARD = st.lists(
+    st.sampled_from([*"ab1 .,-!?'Σ²中😀\t\n\u00a0", "  ", "&amp;", "<skipped>", "a b "]),
+    max_size=12,
+).map("".join)
+
+
+@settings(max_examples=100, deadline=None, database=None)
+@given(
+    st.lists(st.tuples(AWKWARD, AWKWARD, AWKWARD), min_size=1, max_size=5),
+    st.sampled_from(["13a", "13a", "intl", "zh", "char", "none"]),
+    st.booleans(),
+)
+def test_each_rows_statistics_and_score_are_sacrebleus(rows, tokenizer, lowercase):
+    hypotheses, *streams = zip(*rows, strict=True)
+    for name, peer in [
+        ("bleu", sacrebleu.BLEU(tokenize=tokenizer, lowercase=lowercase)),
+        ("chrf", sacrebleu.CHRF(lowercase=lowercase)),
+        ("chrf++", sacrebleu.CHRF(word_order=2, lowercase=lowercase)),
+    ]:
+        metric = METRICS[name].build(Settings(ALPHABETIC, 2, tokenizer, lowercase))
+        found = metric.statistics(hypotheses, [row[1:] for row in rows])
+        expected = peer._extract_corpus_statistics(hypotheses, streams)
+        assert found.tolist() == expected
+        scores = [peer._compute_score_from_stats(row).score for row in expected]
+        assert metric.score(found) == pytest.approx(scores, abs=1e-9)
+
+
+def test_n_grams_of_more_characters_than_one_integer_holds():
+    rng = random.Random(0)
+    wanted = ["".join(map(chr, rng.choices(range(0x4E00, 0x9FFF), k=200))) for _ in range(50)]
+    given = [text[:90] + text[100:] + text[:20] for text in wanted]
+    found = METRICS["chrf"].build(Settings(CHINESE)).statistics(given, list(zip(wanted)))
+    assert found.tolist() == sacrebleu.CHRF()._extract_corpus_statistics(given, [wanted])
 
 
 def test_error_rates_are_jiwers():
@@ -71,7 +107,7 @@ def test_ser_counts_rows_with_any_word_error():
 def test_error_rates_take_the_nearest_reference_in_any_order():
     metric = METRICS["wer"].build(Settings(ALPHABETIC, references=3))
     choices = ["x y z", "a", "a b c"]
-    assert metric.statistics(["a b"] * 2, [choices, choices[::-1]]) == [(0, 1, 0, 3)] * 2
+    assert metric.statistics(["a b"] * 2, [choices, choices[::-1]]).tolist() == [[0, 1, 0, 3]] * 2
 
 
 @pytest.mark.parametrize("name", [name for name in METRICS if METRICS[name].reads == "text"])
@@ -80,8 +116,8 @@ def test_statistics_are_integers_that_do_not_depend_on_other_rows(name):
     references = list(zip(FIRST, SECOND, THIRD, strict=True))
     whole = metric.statistics(HYPOTHESES, references)
     parts = [metric.statistics(HYPOTHESES[start::3], references[start::3]) for start in range(3)]
-    assert total(map(total, parts)) == total(whole)
-    assert all(type(number) is int for row in whole for number in row)
+    assert all((parts[start] == whole[start::3]).all() for start in range(3))
+    assert whole.dtype == np.int64
 
 
 @pytest.mark.parametrize("name", [name for name in METRICS if METRICS[name].reads == "text"])
@@ -99,7 +135,7 @@ def test_bad_arguments():
     for empty in ([], [" "]):
         with pytest.raises(S2SError, match="undefined"):
             corpus_score("wer", empty, empty)
-    assert math.isnan(METRICS["wer"].build(Settings(ALPHABETIC)).score([0, 0, 3, 0]))
+    assert math.isnan(METRICS["wer"].build(Settings(ALPHABETIC)).score(np.array([0, 0, 3, 0])))
 
 
 @pytest.mark.parametrize(

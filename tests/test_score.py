@@ -95,8 +95,12 @@ def test_table_and_json(s2s, scores, files):
     done = s2s("score", *files)
     assert done.stderr == ""
     assert [line.split() for line in done.stdout.splitlines()] == [
-        ["metric", "score", "signature"],
-        *([name, f"{own['score']:.2f}", own["signature"]] for name, own in found.items()),
+        ["metric", "score", "95%", "interval", "signature"],
+        *(
+            [name, f"{own['score']:.2f}", f"{low:.2f}", "to", f"{high:.2f}", own["signature"]]
+            for name, own in found.items()
+            for low, high in [own["interval"]]
+        ),
     ]
 
 
@@ -126,7 +130,7 @@ def test_other_encodings(scores, refused):
 
 def test_unequal_counts_are_refused(refused, files):
     message = refused(*files, write("long", [*GERMAN, "Mehr."]))
-    assert "hyp has 2 hypotheses, but long has 3 references" in message
+    assert "long has 3 rows, but ref has 2" in message
 
 
 def test_empty_references_white_space_and_combining_marks(scores):
@@ -248,7 +252,10 @@ def test_each_language_pair_is_scored_apart_and_in_its_own_way(s2s, scores):
     assert "|tok:13a+zh|" in found["signature"]
     assert (found["rows"], found["groups"]["en-zh"]["rows"]) == (400, 200)
     table = s2s("score", decoded, "--metric", "bleu").stdout.splitlines()
-    assert [line.split()[0] for line in table] == ["group", "all", "en-de", "en-zh"]
+    assert [line.split()[:3] for line in table[-2:]] == [
+        ["group", "en-de", "200"],
+        ["group", "en-zh", "200"],
+    ]
 
 
 def test_references_from_a_dataset(scores, files):
@@ -269,9 +276,14 @@ def test_a_language_known_to_one_side_only_is_no_conflict():
 
 def test_references_for_other_rows_are_refused():
     decoded = artifact("decoded", test=rows(GERMAN, GERMAN_OUTPUT))
+    assert score(decoded, artifact("data", "dataset", test=rows(GERMAN)[::-1])) == score(decoded)
+    renamed = [row | {"id": f"other {row['id']}"} for row in rows(GERMAN)]
+    assert score(decoded, artifact("data", "dataset", test=renamed)) == score(decoded)
     with pytest.raises(S2SError, match=r"row 1 .* differs in its input"):
-        score(decoded, artifact("data", "dataset", test=rows(GERMAN)[::-1]))
-    with pytest.raises(S2SError, match=r"differs in its group \(en-de, en-zh\)"):
+        score(decoded, artifact("data", "dataset", test=renamed[::-1]))
+    with pytest.raises(S2SError, match=r"row 1 .* differs in its references"):
+        score([decoded, artifact("other", test=rows(GERMAN_OUTPUT, GERMAN))])
+    with pytest.raises(S2SError, match=r"differs in its target_lang \(zh, de\)"):
         score(decoded, artifact("data", "dataset", test=rows(CHINESE, lang="zh")))
     with pytest.raises(S2SError, match="has no valid split, only test"):
         score(decoded, split="valid")
@@ -291,7 +303,7 @@ def test_hypotheses_without_references(refused, files):
 def test_tables_and_markup_are_not_scored_as_lines(suffix):
     Path("new.de").write_text("Ein Hund\n")
     Path(f"test{suffix}").write_text("A dog\tEin Hund\n")
-    with pytest.raises(S2SError, match=f"not {suffix} files"):
+    with pytest.raises(S2SError, match=f"not {suffix} files|not a JSON object"):
         score("new.de", f"test{suffix}")
 
 

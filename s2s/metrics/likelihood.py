@@ -1,16 +1,21 @@
 """Perplexity and bits per byte, from the probability that a language model gave each line."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from s2s.metrics.metric import Settings, Statistics
+import numpy as np
+
+from s2s.errors import S2SError
+from s2s.metrics.metric import Array, Settings, ratio
+from s2s.schema import LOG_PROB, TOKEN_COUNT
 
 CONTEXTS = ("line", "running")
 """Lines are scored apart, or as one running text."""
 
 # Log-probabilities are summed in millionths of a nat, which are whole numbers.
 _STEPS = 10**6
+_LOWEST = -1e9
 
 
 class Likelihood(NamedTuple):
@@ -18,6 +23,18 @@ class Likelihood(NamedTuple):
 
     log_prob: float
     token_count: int
+
+    @classmethod
+    def of(cls, record: Mapping[str, Any], where: str) -> "Likelihood":
+        log_prob, tokens = record.get(LOG_PROB), record.get(TOKEN_COUNT)
+        if not (isinstance(log_prob, float | int) and _LOWEST <= log_prob <= 1 / _STEPS):
+            raise S2SError(
+                f"{where}: log_prob is {log_prob!r:.40}; it must be the natural logarithm of the "
+                f"line's probability, from {_LOWEST:.0e} to 0"
+            )
+        if type(tokens) is not int or not 0 < tokens < 2**31:
+            raise S2SError(f"{where}: token_count is {tokens!r:.40}; it must be 1 or more")
+        return cls(log_prob, tokens)
 
 
 class Perplexity:
@@ -32,15 +49,17 @@ class Perplexity:
 
     def statistics(
         self, hypotheses: Sequence[Likelihood], references: Sequence[Sequence[str]]
-    ) -> list[Statistics]:
-        return [
-            (round(-line.log_prob * _STEPS), self._length(line, text))
-            for line, (text,) in zip(hypotheses, references, strict=True)
-        ]
+    ) -> Array:
+        return np.array(
+            [
+                (round(-line.log_prob * _STEPS), self._length(line, text))
+                for line, (text,) in zip(hypotheses, references, strict=True)
+            ]
+        )
 
-    def score(self, totals: Statistics) -> float:
-        nats = totals[0] / totals[1] / _STEPS
-        return math.exp(nats) if nats < 700 else math.inf
+    def score(self, totals: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.exp(_nats(totals))
 
     def _unit(self) -> str:
         return "word" if self._spaced else "char"
@@ -61,11 +80,15 @@ class TokenPerplexity(Perplexity):
 
 
 class BitsPerByte(Perplexity):
-    def score(self, totals: Statistics) -> float:
-        return totals[0] / totals[1] / _STEPS / math.log(2)
+    def score(self, totals: Array) -> Array:
+        return _nats(totals) / math.log(2)
 
     def _unit(self) -> str:
         return "utf8-byte"
 
     def _length(self, line: Likelihood, text: str) -> int:
         return len(text.encode()) + 1
+
+
+def _nats(totals: Array) -> Array:
+    return ratio(totals[..., 0], totals[..., 1]) / _STEPS

@@ -1,28 +1,35 @@
-"""What every metric offers: statistics for each segment, and a score for their sum.
+"""What every metric offers: statistics for each row, and a score for their sum.
 
 The statistics are integers, so any part of a test set, summed in any order, scores exactly as it
-would alone. Streaming, groups of rows and resampling all rest on that.
+would alone. Streaming, breakdowns, baseline files and the significance test all rest on that, and
+so a metric gets them for nothing. Macro F1, say, is three counts for each label.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from s2s.metrics.scripts import Script
 
-Statistics = Sequence[int]
+Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
 class Settings:
-    """All that a score depends on beside the text. The signature echoes it."""
+    """All that a score depends on beside the rows. The signature echoes it."""
 
     script: Script
     references: int = 1
-    """How many references each segment has."""
+    """How many references each row has."""
     tokenizer: str | None = None
     """BLEU's tokenizer, where it is not to be the script's own."""
     lowercase: bool = False
+    normalizer: str = "whitespace"
+    """What error rates do to text before they split it."""
+    aligner: str = "levenshtein"
     context: str | None = None
     """What a language model saw before each line."""
 
@@ -31,17 +38,16 @@ class Metric(Protocol):
     signature: str
     """`key:value` fields joined by `|`. Scores compare only when their signatures are equal."""
 
-    def statistics(
-        self, hypotheses: Sequence[Any], references: Sequence[Sequence[str]]
-    ) -> list[Statistics]:
-        """One row for each hypothesis. `references[i]` are the references of `hypotheses[i]`."""
+    def statistics(self, hypotheses: Sequence[Any], references: Sequence[Sequence[str]]) -> Array:
+        """Integers, [rows, width]. `references[i]` are the references of `hypotheses[i]`."""
 
-    def score(self, totals: Statistics) -> float:
-        """The score of summed statistics, in percent. NaN where it is undefined."""
+    def score(self, totals: Array) -> Array:
+        """The scores of summed statistics, [..., width] to [...]. NaN where undefined."""
 
 
-def total(statistics: Iterable[Statistics]) -> Statistics:
-    return [sum(column) for column in zip(*statistics, strict=True)]
+def ratio(above: Array, below: Array, otherwise: float = np.nan) -> Array:
+    """`above / below`, and `otherwise` where `below` is 0."""
+    return np.where(below == 0, otherwise, above / np.where(below == 0, 1, below))
 
 
 def joint_signature(signatures: Iterable[str]) -> str:

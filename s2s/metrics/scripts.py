@@ -37,6 +37,8 @@ _CHARACTERS = {
     "thai and kin": "\u0e00-\u109f\u1780-\u17ff",
 }
 _RUNS = {name: re.compile(f"[{ranges}]+") for name, ranges in _CHARACTERS.items()}
+_ANY = re.compile(f"[{''.join(_CHARACTERS.values())}]")
+_WORD = re.compile(r"[^\W\d_]\S*")
 # Chinese quotes a Japanese name now and then; even formal Japanese is a third kana.
 _MIN_KANA_SHARE = 0.1
 
@@ -54,12 +56,12 @@ class ScriptCensus:
             self.add(reference)
 
     def add(self, reference: str) -> None:
-        if not reference.isascii():
+        if not reference.isascii() and _ANY.search(reference):
             for name, run in _RUNS.items():
                 rest = run.sub("", reference)
                 self._counts[name] += len(reference) - len(rest)
                 reference = rest
-        self._counts["words"] += sum(any(map(str.isalpha, word)) for word in reference.split())
+        self._counts["words"] += len(_WORD.findall(reference))
 
     def script(self, language: str | None = None) -> Script:
         """The script of `language`, a code such as ja, zh-TW or kor_Hang, or else the commonest."""

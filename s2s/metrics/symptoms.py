@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from unicodedata import is_normalized
 
-_SUBWORD_MARK = re.compile(r"▁|@@(\s|$)")
+_BPE_MARK = re.compile(r"@@(\s|$)")
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class _Symptom:
 
 _SYMPTOMS = (
     _Symptom(
-        lambda hypothesis, _: bool(_SUBWORD_MARK.search(hypothesis)),
+        lambda hypothesis, _: "▁" in hypothesis or bool(_BPE_MARK.search(hypothesis)),
         0.0,
         "subword marks (▁ or @@)",
         "join the pieces into words",
@@ -32,7 +32,7 @@ _SYMPTOMS = (
         "detokenize it",
     ),
     _Symptom(
-        lambda *texts: len({is_normalized("NFC", text) for text in texts}) > 1,
+        lambda ours, theirs: is_normalized("NFC", ours) != is_normalized("NFC", theirs),
         0.05,
         "accents are composed otherwise than in the references",
         "convert both to Unicode NFC",

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from s2s.errors import S2SError, unknown_name
-from s2s.metrics.error_rates import CharacterErrorRate, SentenceErrorRate, WordErrorRate
+from s2s.metrics.error_rates import COUNTS, CharacterErrorRate, SentenceErrorRate, WordErrorRate
 from s2s.metrics.likelihood import BitsPerByte, Perplexity, TokenPerplexity
-from s2s.metrics.metric import Metric, Settings, total
+from s2s.metrics.metric import Metric, Settings
 from s2s.metrics.scripts import ScriptCensus
 from s2s.metrics.translation import Bleu, Chrf, Ter
 
@@ -17,19 +17,27 @@ class MetricKind:
     build: Callable[[Settings], Metric]
     higher_is_better: bool
     reads: str = "text"
+    """The field of a `Segment` that it takes as a hypothesis."""
+    counts: tuple[str, ...] = ()
+    """The names of its statistics, if they are worth reporting."""
+    shared: str | None = None
+    """What its last statistic counts, if systems compare only where they agree in it."""
+    decimals: int = 2
 
+
+_likelihood = partial(MetricKind, higher_is_better=False, reads="likelihood")
 
 METRICS = {
     "bleu": MetricKind(Bleu, higher_is_better=True),
     "chrf": MetricKind(Chrf, higher_is_better=True),
     "chrf++": MetricKind(partial(Chrf, word_order=2), higher_is_better=True),
     "ter": MetricKind(Ter, higher_is_better=False),
-    "wer": MetricKind(WordErrorRate, higher_is_better=False),
-    "cer": MetricKind(CharacterErrorRate, higher_is_better=False),
+    "wer": MetricKind(WordErrorRate, higher_is_better=False, counts=COUNTS),
+    "cer": MetricKind(CharacterErrorRate, higher_is_better=False, counts=COUNTS),
     "ser": MetricKind(SentenceErrorRate, higher_is_better=False),
-    "perplexity": MetricKind(Perplexity, higher_is_better=False, reads="likelihood"),
-    "token_perplexity": MetricKind(TokenPerplexity, higher_is_better=False, reads="likelihood"),
-    "bits_per_byte": MetricKind(BitsPerByte, higher_is_better=False, reads="likelihood"),
+    "perplexity": _likelihood(Perplexity),
+    "token_perplexity": _likelihood(TokenPerplexity, shared="tokens"),
+    "bits_per_byte": _likelihood(BitsPerByte, decimals=4),
 }
 
 
@@ -53,9 +61,12 @@ def corpus_score(
     25.0
     """
     kind = METRICS[metric_name(name)]
+    if kind.reads != "text":
+        raise S2SError(f"{name} scores a language model's probabilities, not decoded text")
     if len(hypotheses) != len(references):
         raise S2SError(f"{len(hypotheses):,} hypotheses, but {len(references):,} references")
     if not any(reference.strip() for reference in references):
         raise S2SError(f"{name} is undefined: there are no references, or all are empty")
     metric = kind.build(Settings(ScriptCensus(references).script(language)))
-    return metric.score(total(metric.statistics(hypotheses, [[text] for text in references])))
+    statistics = metric.statistics(hypotheses, [[text] for text in references])
+    return float(metric.score(statistics.sum(0)))

@@ -18,7 +18,9 @@ class Html(str):
 Content = str | int | float | Iterable["Content"] | None
 
 # What a browser would drop, act on or fail to encode: controls, direction overrides, surrogates.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 _STYLE = """
 :root { color-scheme: light dark; --text: #1c2128; --muted: #59636e; --page: #fff;
@@ -46,6 +48,11 @@ thead th { color: var(--muted); font-weight: 600; }
 .good { color: var(--good); }
 .bad { color: var(--bad); }
 """
+
+
+def visible(text: str) -> str:
+    """`text` with whatever a page or an XML file cannot hold spelt as a JSON escape."""
+    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def markup(*content: Content) -> Html:
@@ -107,4 +114,4 @@ def _render(content: Content) -> str:
 
 
 def _escape(text: str) -> str:
-    return html.escape(_UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
+    return html.escape(visible(text))

@@ -1,60 +1,34 @@
-"""The score stage: hypotheses against references, in two streaming passes.
+"""The score stage: hypotheses against references, in streaming passes.
 
-The first pass checks the rows and looks at the references' script; the second sums statistics.
+The first checks the rows and looks at the references' script; the second sums statistics; a third,
+if asked for, fetches examples.
 """
 
 import logging
-import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from os import fspath
+from pathlib import Path
 
 from s2s.errors import S2SError
-from s2s.metrics.gates import Gate
-from s2s.metrics.metric import Metric, Settings, Statistics, joint_signature, total
-from s2s.metrics.scripts import Script, ScriptCensus
-from s2s.metrics.segments import (
-    Segment,
-    Segments,
-    aligned,
-    check_counts,
-    hypotheses_in,
-    reference_column,
-    references_in,
-)
-from s2s.metrics.symptoms import Symptoms
+from s2s.metrics.baseline import Baseline, write_baseline
+from s2s.metrics.error_rates import WordErrorRate
+from s2s.metrics.examples import costliest, illustrated
+from s2s.metrics.gates import Gate, Tolerance
+from s2s.metrics.judging import judge
+from s2s.metrics.metric import Settings
+from s2s.metrics.panel import Panel, Survey
+from s2s.metrics.results import Report
+from s2s.metrics.significance import Resampling
 from s2s.metrics.table import METRICS, higher_is_better, metric_name
-from s2s.progress import progress
-from s2s.schema import SPLITS, schema_of
-from s2s.store.inputs import Paths, gather_inputs, list_paths
-from s2s.store.lines import STDIN
+from s2s.metrics.tally import Measure, Tallies
+from s2s.stages.score_inputs import Inputs, column_names, same_file
+from s2s.store.artifact import PathLike
+from s2s.store.inputs import InputFile, Paths, list_paths
 
 log = logging.getLogger(__name__)
 
-BLOCK_ROWS = 256
-
-
-@dataclass(frozen=True)
-class Score:
-    score: float
-    signature: str
-    rows: int
-    groups: dict[str, "Score"] = field(default_factory=dict)
-    """The same for each language pair, where there are several."""
-
-
-@dataclass(frozen=True)
-class Report:
-    """One system's scores. `report["bleu"]` is the number alone."""
-
-    system: str
-    scores: dict[str, Score]
-    failed_gates: list[Gate]
-
-    def __getitem__(self, metric: str) -> float:
-        return self.scores[metric].score
+MAX_EXAMPLES = 10_000
 
 
 def score(
@@ -63,146 +37,157 @@ def score(
     *,
     metrics: Sequence[str] = (),
     gates: Sequence[Gate] = (),
+    baseline: PathLike | None = None,
+    tolerance: float | Tolerance = 0.0,
+    alpha: float = 0.05,
+    resamples: int = 1000,
+    resample_by: str | None = None,
+    seed: int = 0,
+    save_baseline: PathLike | None = None,
+    by: Sequence[str] = (),
+    examples: int = 0,
+    confusions: int = 0,
     split: str | None = None,
+    format: str | None = None,
+    ref_format: str | None = None,
+    shards: bool = False,
     target_lang: str | None = None,
     tokenize: str | None = None,
     lowercase: bool = False,
+    normalize: str = "whitespace",
+    align: str = "levenshtein",
     encoding: str = "utf-8",
 ) -> list[Report]:
-    """A report for each system. Paths are text files, URLs, artifacts, or "-" for stdin.
+    """A report for each system. Paths are files, URLs, artifacts, or "-" for stdin.
 
-    >>> [report] = score("new.de", "test.de", gates=[Gate("min", "bleu", 30)])
-    >>> round(report["bleu"], 1), report.failed_gates
-    (39.6, [])
+    >>> [report] = score("new.de", "test.de", baseline="old.de", gates=[Gate("min", "bleu", 30)])
+    >>> round(report["bleu"], 1), report.passed
+    (39.6, True)
     """
-    names = [metric_name(name) for name in metrics]
+    resampling = Resampling(alpha, resamples, seed)
+    tolerance = tolerance if isinstance(tolerance, Tolerance) else Tolerance(tolerance)
+    named, compared = [metric_name(name) for name in metrics], baseline is not None
+    _check_options(gates, tolerance, compared, [examples, confusions])
+    inputs = Inputs(
+        list_paths(hypotheses),
+        list_paths(references),
+        None if baseline is None else fspath(baseline),
+        [*by, *([resample_by] if resample_by else [])],
+        split,
+        format,
+        ref_format,
+        shards,
+        encoding,
+    )
+    with ExitStack() as stack:
+        panel, saved = inputs.open(stack, gated=bool(gates or compared or save_baseline))
+        systems = [side.name for side in panel.systems] + ([saved.file.name] if saved else [])
+        if save_baseline is not None:
+            _check_saving(Path(save_baseline), len(systems) - compared)
+        columns = column_names(by)
+        survey = Survey(panel, target_lang, columns, resample_by and column_names([resample_by])[0])
+        count, context = sum(s.references for s in panel.reference_sides), panel.systems[0].context
+        settings = {
+            group: Settings(script, count, tokenize, lowercase, normalize, align, context)
+            for group, script in survey.scripts.items()
+        }
+        names = named or (list(saved.scores) if saved else _default_metrics(panel, survey))
+        names = [*map(metric_name, names), *tolerance.by_metric]
+        measures = _measures([*names, *(gate.metric for gate in gates)], panel, settings)
+        if saved:
+            _check_baseline(saved, names, measures, survey)
+        if compared:
+            resampling.check_resolution((len(systems) - 1) * len(measures))
+        spools = stack if examples or save_baseline else None
+        tallies = Tallies(panel, survey, measures, columns, saved, spools)
+        theirs = tallies.systems[-1] if compared else {}
+        judged = judge(tallies, systems, measures, compared, resampling, tolerance)
+        reports = [
+            Report(system, scores, list(gates), systems[-1] if compared else None)
+            for system, scores in zip(systems, judged, strict=False)
+        ]
+        if examples or confusions:
+            ranking = zip((report.ranked_by for report in reports), tallies.systems, strict=False)
+            effects = [
+                costliest(measures[name], own[name], theirs.get(name), examples) if examples else {}
+                for name, own in ranking
+            ]
+            reports = illustrated(reports, panel, settings, effects, confusions)
+        if save_baseline is not None:
+            _save(Path(save_baseline), reports[0], survey, tallies)
+    return reports
+
+
+def check_outputs(outputs: Iterable[PathLike], inputs: Sequence[PathLike]) -> None:
+    """A report must not be written over what it is about."""
+    for output in outputs:
+        if any(same_file(output, path) for path in inputs):
+            raise S2SError(f"{output}: is also an input; write the report to another file")
+
+
+def _check_options(
+    gates: Sequence[Gate], tolerance: Tolerance, compared: bool, counts: Sequence[int]
+) -> None:
     for gate in gates:
         if higher_is_better(gate.metric) != (gate.bound == "min"):
             other = "--max" if gate.bound == "min" else "--min"
             log.warning("%s lets any worse score pass; %s is the usual gate for it", gate, other)
-    with _open_systems(list_paths(hypotheses), list_paths(references), split, encoding) as systems:
-        scripts = [_survey(*system, target_lang) for system in systems]
-        names = names or _default_metrics(systems, scripts)
-        names = list(dict.fromkeys([*names, *(gate.metric for gate in gates)]))
-        reports = []
-        for (output, truths), script_of in zip(systems, scripts, strict=True):
-            settings = {
-                group: Settings(script, len(truths), tokenize, lowercase, output.context)
-                for group, script in script_of.items()
-            }
-            scores = _evaluate(output, truths, names, settings)
-            failed = [gate for gate in gates if not gate.passes(scores[gate.metric].score)]
-            reports.append(Report(output.name, scores, failed))
-    return reports
+    if not compared and tolerance != Tolerance():
+        raise S2SError("--tolerance gates nothing without --baseline; give one, or use --min")
+    if not all(0 <= count <= MAX_EXAMPLES for count in counts):
+        raise S2SError(f"--examples and --confusions take from 0 to {MAX_EXAMPLES:,}")
 
 
-_System = tuple[Segments, list[Segments]]
+def _default_metrics(panel: Panel, survey: Survey) -> list[str]:
+    by_character = any(script.by_character for script in survey.scripts.values())
+    if panel.reference_sides[0].format in ("kaldi", "trn"):
+        return ["cer" if by_character else "wer"]
+    return [*panel.schema.metrics, *["cer"] * (by_character and not panel.systems[0].context)]
 
 
-@contextmanager
-def _open_systems(
-    hypotheses: list[str], references: list[str], split: str | None, encoding: str
-) -> Iterator[list[_System]]:
-    """Each system's output with its references, all of one length."""
-    if (hypotheses + references).count(STDIN) > 1:
-        raise S2SError("stdin can be read only once; name a file for the others")
-    if not hypotheses:
-        raise S2SError("there are no hypotheses to score")
-    with gather_inputs(hypotheses + references) as found:
-        outputs = [hypotheses_in(found[path], encoding) for path in dict.fromkeys(hypotheses)]
-        decoded = next((output.split for output in outputs if output.split in SPLITS), None)
-        given = [references_in(found[path], split or decoded, encoding) for path in references]
-        systems = []
-        for output in outputs:
-            if given:
-                truths = given
-            elif output.context:
-                truths = [output]
-            elif output.artifact:
-                truths = [reference_column(output.artifact, split)]
-            else:
-                raise S2SError(f"{output.name}: plain text needs references; give them with --ref")
-            check_counts(output, truths, encoding)
-            systems.append((output, truths))
-        yield systems
+def _measures(names: list[str], panel: Panel, settings: dict[str, Settings]) -> dict[str, Measure]:
+    first, own = panel.systems[0], next(iter(settings.values()))
+    reads = "likelihood" if first.context else "text"
+    for name in names:
+        if METRICS[name].reads != reads:
+            usable = ", ".join(key for key, kind in METRICS.items() if kind.reads == reads)
+            raise S2SError(f"{first.name}: holds no {METRICS[name].reads} for {name}; use {usable}")
+    measures = {name: Measure(name, settings) for name in names}
+    built = [metric for measure in measures.values() for metric in measure.metrics.values()]
+    usual = Settings(own.script)
+    if (own.normalizer, own.aligner) != (usual.normalizer, usual.aligner) and not any(
+        isinstance(metric, WordErrorRate) for metric in built
+    ):
+        raise S2SError("--normalize and --align apply to error rates alone; give --metric wer")
+    return measures
 
 
-def _survey(output: Segments, truths: list[Segments], language: str | None) -> dict[str, Script]:
-    """The script of each group of rows. Warns of text that would score too low."""
-    censuses: dict[str, ScriptCensus] = defaultdict(ScriptCensus)
-    languages: dict[str, str] = {}
-    with_text: set[str] = set()
-    symptoms = Symptoms()
-    for hypothesis, references in aligned(output, truths):
-        symptoms.add(hypothesis.text, references[0])
-        languages[hypothesis.group] = language or hypothesis.language
-        for reference in references:
-            censuses[hypothesis.group].add(reference)
-            if reference.strip():
-                with_text.add(hypothesis.group)
-    for group in languages.keys() - with_text:
-        which = f"every {group} reference" if len(languages) > 1 else "every reference"
-        raise S2SError(f"{truths[0].name}: {which} is empty, so no score is defined")
-    for warning in symptoms.warnings(output.name):
-        log.warning("%s", warning)
-    return {group: censuses[group].script(languages[group]) for group in sorted(languages)}
+def _check_baseline(
+    saved: Baseline, needed: Sequence[str], measures: dict[str, Measure], survey: Survey
+) -> None:
+    saved.check_references(survey.rows, survey.references)
+    for name, measure in measures.items():
+        if name in saved.scores:
+            saved.check_signature(name, measure.signature)
+        elif name in needed:
+            raise S2SError(
+                f"{saved.file.name}: holds {', '.join(saved.scores)} but not {name}; "
+                f"write it again with --save-baseline and --metric {name}"
+            )
 
 
-def _default_metrics(systems: list[_System], scripts: list[dict[str, Script]]) -> list[str]:
-    artifacts = (side.artifact for output, truths in systems for side in (output, *truths))
-    task = next((artifact.manifest.task for artifact in artifacts if artifact), "translate")
-    if systems[0][0].context:
-        return ["perplexity", "bits_per_byte"]
-    by_character = any(script.by_character for groups in scripts for script in groups.values())
-    return [*schema_of(task).metrics, *(["cer"] if by_character else [])]
+def _check_saving(path: Path, systems: int) -> None:
+    if systems > 1:
+        raise S2SError(f"--save-baseline takes one system, and there are {systems}")
+    if path.exists():
+        empty = path.is_file() and not path.stat().st_size
+        if not (empty or (path.is_file() and Baseline.recognizes(InputFile(str(path), path, "")))):
+            raise S2SError(f"{path}: exists, and is not a baseline; remove it or name another file")
 
 
-def _blocks(
-    output: Segments, truths: list[Segments]
-) -> Iterator[tuple[str, list[Segment], list[list[str]]]]:
-    """A group's name, with some of its hypotheses and their references."""
-    rows = aligned(output, truths)
-    while block := list(islice(rows, BLOCK_ROWS)):
-        for group in {hypothesis.group for hypothesis, _ in block}:
-            own = [row for row in block if row[0].group == group]
-            yield group, [hypothesis for hypothesis, _ in own], [texts for _, texts in own]
-
-
-def _evaluate(
-    output: Segments, truths: list[Segments], names: list[str], settings: dict[str, Settings]
-) -> dict[str, Score]:
-    metrics = {
-        name: {group: METRICS[name].build(own) for group, own in settings.items()} for name in names
-    }
-    totals: dict[str, dict[str, Statistics]] = {name: {} for name in names}
-    rows: Counter[str] = Counter()
-    with progress("score", output.rows) as update:
-        for group, hypotheses, references in _blocks(output, truths):
-            for name in names:
-                read = [getattr(row, METRICS[name].reads) for row in hypotheses]
-                statistics = metrics[name][group].statistics(read, references)
-                earlier = [totals[name][group]] if rows[group] else []
-                totals[name][group] = total(statistics + earlier)
-            rows[group] += len(hypotheses)
-            update(rows.total(), f"{rows.total():,} rows")
-    scores = {name: _combine(metrics[name], totals[name], rows) for name in names}
-    for name, result in scores.items():
-        if not all(math.isfinite(part.score) for part in (result, *result.groups.values())):
-            raise S2SError(f"{output.name}: {name} is undefined; check for empty references")
-    return scores
-
-
-def _combine(
-    metrics: dict[str, Metric], totals: dict[str, Statistics], rows: Counter[str]
-) -> Score:
-    """All rows together, each cut up as its own language requires, and each group apart."""
-    groups = {
-        group or "unknown": Score(metric.score(totals[group]), metric.signature, rows[group])
-        for group, metric in metrics.items()
-    }
-    return Score(
-        next(iter(metrics.values())).score(total(totals.values())),
-        joint_signature(metric.signature for metric in metrics.values()),
-        rows.total(),
-        groups if len(groups) > 1 else {},
-    )
+def _save(path: Path, report: Report, survey: Survey, tallies: Tallies) -> None:
+    if not report.passed:  # Or the same command, run again, would pass.
+        log.warning("%s is not written, because a gate failed", path)
+        return
+    blocks = zip(*(tally.rows() for tally in tallies.systems[0].values()), strict=True)
+    write_baseline(path, report, survey.references, blocks)

@@ -1,0 +1,100 @@
+"""What went wrong, in words: the rows that cost most, and the commonest confusions."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import repeat, zip_longest
+
+import numpy as np
+
+from s2s.metrics.error_rates import CharacterErrorRate, WordErrorRate
+from s2s.metrics.metric import Settings
+from s2s.metrics.panel import Panel, Row
+from s2s.metrics.results import Confusion, Example, Report
+from s2s.metrics.tally import Measure, Tally
+
+MAX_PAIRS = 200_000
+"""Past this many kinds of confusion the rarer half is forgotten, which bounds memory."""
+
+
+def costliest(measure: Measure, own: Tally, baseline: Tally | None, count: int) -> dict[int, float]:
+    """Up to `count` rows that lower the score, worst first, with the effect of each.
+
+    A row's own score would rank short rows first, and BLEU's is often 0 for both systems.
+    """
+    total, sign = own.total, 1 if measure.kind.higher_is_better else -1
+    rows, effects, done = np.empty(0, int), np.empty(0), 0
+    for ours, theirs in zip(own.rows(), baseline.rows() if baseline else repeat(0), strict=False):
+        found = measure.score(total) - measure.score(total - ours + theirs)
+        rows = np.concatenate([rows, done + np.arange(len(ours))])
+        effects = np.concatenate([effects, np.where(np.isfinite(found), found, 0)])
+        kept = np.argsort(sign * effects, kind="stable")[:count]
+        rows, effects, done = rows[kept], effects[kept], done + len(ours)
+    worse = sign * effects < -1e-12
+    return dict(zip(rows[worse].tolist(), effects[worse].tolist(), strict=True))
+
+
+def illustrated(
+    reports: Sequence[Report],
+    panel: Panel,
+    settings: Mapping[str, Settings],
+    effects: Sequence[Mapping[int, float]],
+    confusions: int,
+) -> list[Report]:
+    """`reports` with examples and confusions, from one more pass over the rows."""
+    by_character = list(reports[0].scores) == ["cer"]
+    aligners = {
+        group: CharacterErrorRate(own)
+        if by_character or not own.script.spaced
+        else WordErrorRate(own)
+        for group, own in settings.items()
+    }
+    has_text = not panel.systems[0].context
+    examples: list[dict[int, Example]] = [{} for _ in reports]
+    counters: list[Counter[tuple[str, str]]] = [Counter() for _ in reports]
+
+    def example(number: int, row: Row, system: int) -> Example:
+        aligner = aligners[row.group]
+        ours = row.outputs[system].text if has_text else None
+        theirs = row.outputs[-1].text if has_text and row.outputs[len(reports) :] else None
+        return Example(
+            row=number + 1,
+            id=row.id,
+            effect=effects[system][number],
+            input=row.input,
+            references=list(row.references),
+            output=ours,
+            baseline_output=theirs,
+            edits=[] if ours is None else aligner.align(ours, row.references),
+            baseline_edits=[] if theirs is None else aligner.align(theirs, row.references),
+            gap="" if isinstance(aligner, CharacterErrorRate) else " ",
+        )
+
+    for number, row in enumerate(panel.rows()):
+        for system, counter in enumerate(counters):
+            if number in effects[system]:
+                examples[system][number] = example(number, row, system)
+            if confusions and has_text:
+                for edit in aligners[row.group].align(row.outputs[system].text, row.references):
+                    if edit.kind != "equal":
+                        counter.update(zip_longest(edit.reference, edit.hypothesis, fillvalue=""))
+                if len(counter) > MAX_PAIRS:
+                    counters[system] = Counter(dict(counter.most_common(MAX_PAIRS // 2)))
+    return [
+        replace(
+            report,
+            examples=[found[number] for number in order],
+            confusions=_commonest(counter, confusions),
+        )
+        for report, found, order, counter in zip(reports, examples, effects, counters, strict=True)
+    ]
+
+
+def _commonest(counter: Counter[tuple[str, str]], count: int) -> list[Confusion]:
+    """Substitutions, then deletions, then insertions: `count` of each."""
+    kinds: dict[tuple[bool, bool], list[Confusion]] = {}
+    for (reference, output), times in counter.most_common():
+        own = kinds.setdefault((not reference, not output), [])
+        if len(own) < count:
+            own.append(Confusion(reference, output, times))
+    return [confusion for kind in sorted(kinds) for confusion in kinds[kind]]

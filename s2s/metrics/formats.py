@@ -1,0 +1,175 @@
+"""Hypotheses and references in files: plain lines, Kaldi's `id text`, NIST's trn, and JSONL."""
+
+import json
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from s2s.corpora.jsonl import _parse as parse_record
+from s2s.errors import S2SError, unknown_name
+from s2s.metrics.likelihood import Likelihood
+from s2s.metrics.segments import Segment, Segments, check_context, column_values
+from s2s.schema import LOG_PROB, TOKEN_COUNT
+from s2s.store.inputs import InputFile
+
+FORMATS = ("lines", "kaldi", "trn", "jsonl")
+
+# JSONL fields, in order of preference. Beside a field for the output, `text` is the reference.
+_OUTPUTS = ("output", "hypothesis", "hyp", "prediction", "pred_text", "text")
+_REFERENCES = ("reference", "references", "ref", "target", "text")
+_IDS = ("id", "utt_id")
+_INPUTS = ("source", "audio_filepath")
+
+_SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".trn": "trn"}
+# Read as lines, these would have their markup or their other columns scored.
+_STRUCTURED = (".tsv", ".tab", ".csv", ".tmx", ".sgm", ".sgml", ".xml", ".ctm", ".stm", ".srt")
+
+_ID_AND_TEXT = {
+    "trn": re.compile(r"(?P<text>.*)\((?P<id>[^\s()]+)\)\s*", re.DOTALL),
+    "kaldi": re.compile(r"\s*(?P<id>\S+)\s*(?P<text>.*)", re.DOTALL),
+}
+_LIKE_AN_ID = re.compile(r"(?=.*\d)[\w./:-]+(?<![.:])", re.ASCII)
+_SAMPLE_LINES = 200
+
+
+def read_file(
+    file: InputFile,
+    encoding: str,
+    format: str | None = None,
+    *,
+    as_references: bool = False,
+    columns: Collection[str] = (),
+) -> Segments:
+    """With no `format`, the suffix or the first lines decide."""
+    if format and format not in FORMATS:
+        raise unknown_name("format", format, FORMATS)
+    suffix = file.plain_name.suffix.lower()
+    if not format and suffix in _STRUCTURED:
+        raise S2SError(
+            f"{file.name}: score reads plain lines, Kaldi text, trn and JSONL, not {suffix} files; "
+            "extract the text, or give --ref the dataset that `s2s prepare --test` makes of it"
+        )
+    stated = format or _SUFFIXES.get(suffix)
+    sample = list(islice(filter(str.strip, file.lines(encoding)), _SAMPLE_LINES))
+    format = stated or _guess(sample)
+    # A blank line is an empty row only where rows have nothing else to them.
+    rows = sum(1 for line in file.lines(encoding) if format == "lines" or line.strip())
+    if not rows:
+        raise S2SError(f"{file.name}: is empty, so there are no rows to score")
+    if format == "jsonl":
+        return _records(file, encoding, rows, as_references, columns)
+
+    def read() -> Iterator[Segment]:
+        if format == "lines":
+            return (Segment(line, (line,) * as_references) for line in file.lines(encoding))
+        found = (_split(line, format, where) for where, line in _filled_lines(file, encoding))
+        return (Segment(text, (text,) * as_references, id_) for id_, text in found)
+
+    keyed = format != "lines"
+    guessed = keyed and not stated
+    return Segments(
+        file.name, rows, read, keyed, int(as_references), format=format, guessed=guessed, file=file
+    )
+
+
+def _guess(sample: Sequence[str]) -> str:
+    """Ids must hold a digit and be nearly all distinct. The join then tests the guess."""
+    if sample and sample[0].lstrip().startswith("{"):
+        try:
+            if json.loads(sample[0]).keys() & {*_OUTPUTS, *_REFERENCES, *_IDS}:
+                return "jsonl"
+        except (ValueError, RecursionError):
+            pass
+    for format, pattern in _ID_AND_TEXT.items():
+        found = [match for line in sample if (match := pattern.fullmatch(line))]
+        ids = {match["id"] for match in found}
+        if (
+            len(found) == len(sample)
+            and len(ids) >= max(2, 0.6 * len(sample))
+            and any(match["text"].strip() for match in found)
+            and all(map(_LIKE_AN_ID.fullmatch, ids))
+            and not _are_quantities(ids)
+        ):
+            return format
+    return "lines"
+
+
+def _are_quantities(ids: Collection[str]) -> bool:
+    """Bare numbers are taken for ids only if they count rows, or are padded with zeros."""
+    if not all(id_.isdigit() and len(id_) < 20 for id_ in ids):
+        return False
+    padded = any(id_[0] == "0" and id_[1:] for id_ in ids)
+    return not padded and (len(ids) <= 10 or max(map(int, ids)) > len(ids))
+
+
+def _filled_lines(file: InputFile, encoding: str) -> Iterator[tuple[str, str]]:
+    for number, line in enumerate(file.lines(encoding), 1):
+        if line.strip():
+            if "\r" in line.strip():
+                raise S2SError(f"{file.name}:{number}: lines must end with LF or CRLF, not CR")
+            yield f"{file.name}:{number}", line
+
+
+def _split(line: str, format: str, where: str) -> tuple[str, str]:
+    if not (match := _ID_AND_TEXT[format].fullmatch(line)):
+        raise S2SError(f"{where}: a line of a trn file ends with its id in brackets, as in (utt-1)")
+    return match["id"], match["text"].strip()
+
+
+def _records(
+    file: InputFile, encoding: str, rows: int, as_references: bool, columns: Collection[str]
+) -> Segments:
+    """The first record settles which fields are used, and every record must have them."""
+    start, line = next(_filled_lines(file, encoding))
+    first = parse_record(line, start)
+
+    def field(names: Sequence[str], taken: str | None = None) -> str | None:
+        return next((name for name in names if name in first and name != taken), None)
+
+    output = None if as_references else field(_OUTPUTS)
+    scored = output == "text" and LOG_PROB in first and field([TOKEN_COUNT, "context"])
+    context = check_context(first.get("context"), start) if scored else None
+    reference = "text" if context else field(_REFERENCES, output)
+    if not (reference if as_references else output):
+        names = ", ".join(_REFERENCES if as_references else _OUTPUTS)
+        raise S2SError(
+            f"{start}: has none of the fields {names}; rename one (earlier scores are compared "
+            "by writing them with --save-baseline, and giving that file to --baseline)"
+        )
+    id_, input_ = field(_IDS), field(_INPUTS)
+    count = len(first[reference]) if reference and isinstance(first[reference], list) else 1
+
+    def segment(record: dict[str, Any], where: str) -> Segment:
+        def get(name: str, valid: Callable[[Any], bool], what: str) -> Any:
+            if not valid(record.get(name)):
+                raise S2SError(f"{where}: {name!r} must be {what}, in every row")
+            return record[name]
+
+        def are_references(value: Any) -> bool:
+            return [type(text) for text in _listed(value)] == [str] * max(count, 1)
+
+        if context:
+            get("context", lambda value: value == context, repr(context))
+        wanted = f"a list of {count} strings" if count > 1 else "a string"
+        return Segment(
+            get(output, lambda value: type(value) is str, "a string") if output else "",
+            _listed(get(reference, are_references, wanted)) if reference else (),
+            str(get(id_, lambda value: type(value) in (str, int), "a string")) if id_ else None,
+            record[input_] if input_ and type(record.get(input_)) is str else None,
+            column_values(record, columns),
+            Likelihood.of(record, where) if context else None,
+        )
+
+    def read() -> Iterator[Segment]:
+        for where, line in _filled_lines(file, encoding):
+            yield segment(parse_record(line, where), where)
+
+    references = count if reference else 0
+    return Segments(
+        file.name, rows, read, bool(id_), references, list(first), context, "jsonl", file=file
+    )
+
+
+def _listed(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, list) else (value,)
