@@ -11,6 +11,7 @@ import s2s as api
 from s2s.ops import Packed
 from s2s.stages.decode import decode_lines
 from s2s.stages.load import Model
+from s2s.store.lines import one_line
 from s2s.store.shards import read_table, split_sizes
 from s2s.tasks.translate import parts
 
@@ -80,7 +81,8 @@ def test_a_draw_depends_on_the_seed_and_the_row_alone(model, trained, lines):
     drawn = model.decode(LINES, **options)
     assert model.decode(["8.", "8.", *LINES[2:]], **options)[2:] == drawn[2:]
     assert model.decode(LINES, temperature=3.0, seed=6) != drawn
-    assert list(decode_lines(model, [lines], shard="1/2", **options)) == drawn[1::2]
+    printed = decode_lines(model, [lines], shard="1/2", **options)
+    assert list(printed) == list(map(one_line, drawn[1::2]))
     shard = api.decode(trained, lines, shard=(0, 2), precision="fp32", **options)
     assert [row["output"] for row in rows_of(shard)] == drawn[::2]
     several = [output.text for output in model.search(LINES[0], n_best=6, **options).n_best]

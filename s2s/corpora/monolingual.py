@@ -101,6 +101,8 @@ def _find_table(
     dialects: Sequence[Dialect], file: InputFile, head: Sequence[str], reading: Reading
 ) -> Table:
     """The first record that names the column, cut in the way that fits the rows below it."""
+    if len(head) == 1 and "\r" in head[0].strip():
+        raise S2SError(f"{file.name}: lines must end with LF or CRLF, not CR alone")
     chosen = reading.columns
     by_number = "".join(chosen).isdecimal()
     samples = {dialect: dialect.sample(head) for dialect in [*dialects, *tables.CSVS]}

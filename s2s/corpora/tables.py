@@ -124,7 +124,8 @@ def read_table(
         if number <= table.start or cells[:width] == table.header:
             continue
         if len(cells) != width:
-            if len(cells) < needed or any(map(str.strip, cells[width:])):
+            left_open = not dialect.quoted and cells[-1][:1] == '"' and cells[-1].count('"') % 2
+            if len(cells) < needed or left_open or any(map(str.strip, cells[width:])):
                 raise _ragged(f"{file.name}:{number}", len(cells), width, dialect)
             cells += [""] * (width - len(cells))
         if not dialect.quoted and any(map(_looks_quoted, cells)):

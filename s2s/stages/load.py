@@ -19,7 +19,6 @@ from s2s.store.inputs import Paths, list_paths
 from s2s.store.model import open_model, read_config
 from s2s.tasks import TASKS, load_task
 from s2s.tasks.decoding import Decoder, Rows
-from s2s.tasks.lm.decoder import Decoder as LmDecoder
 from s2s.training.task import Output
 
 log = logging.getLogger(__name__)
@@ -159,10 +158,10 @@ class Model:
         self, decoder: Decoder, scoring: bool = False
     ) -> Iterator[Callable[[Block], Iterator[Output]]]:
         """A function from a block to its outputs, in order. Any warning comes once, at the end."""
-        count = cut = split = 0
+        count = cut = 0
 
         def run(block: Block) -> Iterator[Output]:
-            nonlocal count, cut, split
+            nonlocal count, cut
             for start in range(0, len(block.numbers), BLOCK_ROWS):
                 part = block[start : start + BLOCK_ROWS]
                 if scoring:
@@ -170,18 +169,11 @@ class Model:
                 else:
                     found = decoder.decode(part.rows, part.numbers, part.force_prefixes)
                 while output := self._next(found):
-                    count, cut, split = count + 1, cut + output.cut, split + output.split
+                    count, cut = count + 1, cut + output.cut
                     yield output
 
         yield run
-        if isinstance(decoder, LmDecoder):
-            decoder.unknown.report()
-        if split:
-            log.info(
-                "%d of %d inputs were longer than the model knows, and were taken in parts",
-                split,
-                count,
-            )
+        decoder.report()
         if cut:
             log.warning("%d of %d outputs reached the length limit without ending", cut, count)
 

@@ -55,6 +55,9 @@ class Decoder(Protocol):
     def score(self, rows: Rows, numbers: Sequence[int]) -> Iterator[Output]:
         """Each row's reference as its output."""
 
+    def report(self) -> None:
+        """At the end of the input, say once what many rows may have had in common."""
+
 
 class Decodable(Protocol):
     """A loaded model."""

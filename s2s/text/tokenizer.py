@@ -54,6 +54,7 @@ class Conventions:
     other_prompts: list[str] = field(default_factory=list)
     """Those that ask for something other than a translation, such as a summary."""
     continues: bool = False
+    """Whether a source is a prompt, with no end token."""
     unknown_id: int | None = None
     """What a character with no piece becomes, unless it is spelt in bytes."""
     silent: list[int] = field(default_factory=list)
@@ -100,8 +101,6 @@ class Tokenizer:
         """The tokens that begin every target, which a decoder is forced to emit."""
         self.prompts = conventions.prompts
         """For each target language, the text that asks for it."""
-        self.continues = conventions.continues
-        """Whether a source is a prompt with no eos, and the target its continuation."""
         self.warns = True
         """Whether the next loss of characters is logged. Only the first is."""
         self._silent = frozenset(conventions.silent)

@@ -9,6 +9,7 @@ import transformers
 import s2s
 from s2s import S2SError
 from s2s.stages.inspect import rows
+from s2s.store.shards import read_batches
 
 
 @torch.no_grad()
@@ -42,6 +43,15 @@ def test_text_past_the_positions_is_scored_and_continued(tiny, texts):
     assert model.score(text).token_count > 2 * positions
     found = model.search(text, min_length=100, confidence=True)
     assert found.cut and len(found.tokens) == positions // 2 + 1
+
+
+def test_the_loss_of_fine_tuning_is_the_score(tiny, texts):
+    Path("train.txt").write_text("\n".join(texts))
+    model = s2s.load(folder := tiny("gpt2"), precision="fp32")
+    data = s2s.tokenize(s2s.prepare("lm", train="train.txt", held_out=0), like=folder)
+    model.task.check_tokenizer(data)
+    loss = float(model.task.loss(next(read_batches(data, "train")), 0.0, 0.0)[1])
+    assert -loss == pytest.approx(sum(line.log_prob for line in model.score(texts)), rel=1e-5)
 
 
 def test_it_does_not_translate(tiny):

@@ -110,6 +110,9 @@ class Decoder:
                     best *= options.n_best
                 yield replace(best[0], n_best=best) if options.n_best > 1 else best[0]
 
+    def report(self) -> None:
+        self.unknown.report()
+
     def _request(self, prompt: list[int], number: int) -> Request:
         """A prompt loses its start to make room for the output, down to half the model's reach."""
         limit = self.options.max_length or self.options.min_length + USUAL_LIMIT

@@ -37,7 +37,7 @@ class Decoder:
 
     def __init__(self, tasks: Sequence["Translation"], options: DecodeOptions) -> None:
         self.options, self._task, tokenizer = options, tasks[0], tasks[0].tokenizer
-        self._tasks = tasks
+        self._tasks, self._lines, self._split = tasks, 0, 0
         self._model, self._spelling = Ensemble([t.network for t in tasks]), Spelling(tokenizer)
         self._reader = Reader(self._task, self._model, options)
         self._writer = Writer(self._model, tokenizer, self._spelling, options)
@@ -60,6 +60,8 @@ class Decoder:
         lines, options = rows["source"], self.options
         forced = force_prefixes or [options.force_prefix] * len(lines)
         parted = self._reader.read(lines, self._languages(rows), [text.rstrip() for text in forced])
+        self._lines += len(lines)
+        self._split += sum(len(parts) > 1 for parts in parted)
         requests = []
         for number, parts in zip(numbers, parted, strict=True):
             for place, part in enumerate(parts):
@@ -71,6 +73,13 @@ class Decoder:
             for start in range(0, len(lines), FINISH_ROWS):
                 own = slice(start, start + FINISH_ROWS)
                 yield from self._finish(lines[own], parted[own], found)
+
+    def report(self) -> None:
+        if self._split:
+            log.info(
+                "%d of %d inputs were longer than the model knows, and were taken in parts",
+                self._split, self._lines,
+            )  # fmt: skip
 
     def _finish(
         self, lines: Sequence[str], parted: list[list[Part]], found: Iterator[list[Hypothesis]]
