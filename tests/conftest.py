@@ -2,6 +2,7 @@ import os
 import random
 import subprocess
 import sys
+from itertools import cycle, islice
 from pathlib import Path
 
 import pytest
@@ -80,3 +81,15 @@ def trained(digits, toy, tmp_path_factory):
     return api.train(
         digits, settings=settings, max_steps=500, output=tmp_path_factory.mktemp("run")
     )
+
+
+@pytest.fixture(scope="session")
+def counting(tmp_path_factory):
+    """A tokenized running text that counts on, so a line's first word follows from the last line."""
+    folder, draw, words = tmp_path_factory.mktemp("counting"), random.Random(0), cycle(DIGITS)
+    for split, lines in [("train", 1500), ("valid", 60), ("test", 60)]:
+        text = "".join(f"{' '.join(islice(words, draw.randint(3, 6)))}\n" for _ in range(lines))
+        (folder / f"{split}.txt").write_text(text)
+    files = {split: folder / f"{split}.txt" for split in ("train", "valid", "test")}
+    prepared = api.prepare("lm", **files, output=folder / "raw")
+    return api.tokenize(prepared, type="word", output=folder / "tokenized")

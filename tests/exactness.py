@@ -5,6 +5,8 @@ As a program under a launcher, it trains each case of a JSON file.
 
 import itertools
 import json
+import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from s2s.store.model import checkpoints
 from s2s.store.shards import read_table
 from s2s.tasks import task_named
 from s2s.training.batches import Position, updates
+from s2s.training.candidates import with_candidates
 from s2s.training.config import TrainConfig
 from s2s.training.streams import stream_updates
 
@@ -27,6 +30,8 @@ COMMON = {
     "micro_batch_tokens": 45, "weight_decay": 0.02, "valid_rows": 1, "valid_metric": "loss",
     "deepspeed.zero_optimization.stage3_param_persistence_threshold": 0,
 }  # fmt: skip
+# For rules that are linear in the gradient, and for those that magnify its smallest elements.
+TOLERANCE = {"fp32": (1e-4, 2e-3), "fp16": (1e-2, 0.1), "int16": (1e-2, 0.1), "bf16": (5e-2, 0.2), "int8": (0.1, 0.4)}
 SHAPES = {
     "transformer-tiny": {"decoder_layers": 1, "width": 32, "heads": 2, "feed_forward": 48},
     "rnnsearch": {"width": 32, "attention_width": 16, "decoder_layers": 2},
@@ -118,7 +123,10 @@ def plain_loop(data, model, config):
         p.requires_grad_(not any(name.startswith(each.rstrip("*")) for each in config.freeze))
     optimizers, state = plain_optimizers(network, config), None
     plan = (stream_updates if config.window else updates)(task, lambda _: table, config, Position())
+    if config.softmax_samples:
+        plan = with_candidates(plan, table, network.vocab_size, config)
     for update in itertools.islice(plan, STEPS):
+        network.candidates = update.candidates
         if config.window:
             kept = torch.tensor(update.rows["continues"].to_pylist())[:, None]
             state = network.first_state(len(kept)) if state is None else state * kept
@@ -155,6 +163,30 @@ def error_of(arguments):
         torch.cat([w[n].flatten() for n in names]) for w in (first, wanted, found)
     )
     return ((found - wanted).norm() / (wanted - first).norm()).item()
+
+
+def assert_exact(cases, ranks=1):
+    """Train the cases, and return each one's error."""
+    if ranks == 1:
+        for arguments in cases:
+            api.train(**arguments)
+    else:
+        Path("cases.json").write_text(json.dumps(cases))
+        launch = ["-m", "torch.distributed.run", "--nproc-per-node", ranks, *on_loopback()]
+        subprocess.run([sys.executable, *map(str, launch), __file__, "cases.json"], check=True)
+    errors = {arguments["output"]: error_of(arguments) for arguments in cases}
+    wrong = {
+        name: error
+        for (name, error), arguments in zip(errors.items(), cases, strict=True)
+        if not error < TOLERANCE[arguments["settings"]["precision"]][arguments["settings"]["optimizer"] not in ("sgd", "novograd")]
+    }
+    assert not wrong
+    return errors
+
+
+def on_loopback():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return ["--master-addr", "127.0.0.1", "--master-port", free.getsockname()[1]]
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import json
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,8 @@ import numpy as np
 
 from s2s.bench.memory import memory_measures
 from s2s.bench.result import Measure, Result
+from s2s.errors import S2SError
+from s2s.search.ngram import NGRAM
 from s2s.stages.train import train
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.settings import read_settings
@@ -34,15 +35,52 @@ class TrainingSpeed(Result):
     optimizer: str
 
 
-def bench_train(
+@dataclass(frozen=True)
+class Steps:
+    """The timed steps of a run, whose folder is gone."""
+
+    run: Artifact
+    tokens: np.ndarray
+    seconds: np.ndarray
+    """Less any validation and save before each step."""
+    exchange_seconds: float
+    data_seconds: float
+
+    @property
+    def rate(self) -> float:
+        return float(self.tokens.sum() / self.seconds.sum())
+
+
+def bench_train(dataset: PathLike, *, steps: int = 50, **options: Any) -> TrainingSpeed:
+    """Time `steps` updates in one process, with `train`'s options."""
+    timed, memory = timed_steps(dataset, steps, procs=1, **options), memory_measures()
+    parts = np.array_split(np.arange(steps), min(WINDOWS, steps))
+    windows = [float(timed.tokens[part].sum() / timed.seconds[part].sum()) for part in parts]
+    manifest = timed.run.manifest
+    return TrainingSpeed(
+        benchmark="train",
+        workload=training_workload(timed.run) | {"steps": steps},
+        measures={"tokens_per_second": Measure(timed.rate, "rate", windows)} | memory,
+        tokens_per_second=timed.rate,
+        windows=windows,
+        steps=steps,
+        tokens_per_step=float(timed.tokens.mean()),
+        peak_memory_mb=memory["peak_memory_mb"].value,
+        parameters=manifest.details["parameters"],
+        optimizer=manifest.options["optimizer"],
+        hardware=manifest.details["hardware"],
+    )
+
+
+def timed_steps(
     dataset: PathLike,
+    steps: int,
     *,
-    steps: int = 50,
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     **options: Any,
-) -> TrainingSpeed:
-    """Time `steps` updates, with `train`'s options. Start-up and validation are left out."""
+) -> Steps:
+    """Start-up, a few first steps and validation are left out."""
     total = WARMUP_STEPS + steps
     # Dropout runs at its full rate from the start, as it does for most of a long run.
     defaults = {
@@ -51,54 +89,24 @@ def bench_train(
         "valid_metric": "loss",
         "valid_every": 2 * total,
     }
+    settings = defaults | read_settings(config) | dict(settings or {})
+    if (options.get("model") or settings.get("model")) == NGRAM:
+        raise S2SError("an n-gram model is counted, and has no steps to time")
     with tempfile.TemporaryDirectory(prefix="s2s-") as folder:
         run = train(
-            dataset,
-            settings=defaults | read_settings(config) | dict(settings or {}),
-            max_steps=total,
-            output=Path(folder, "run"),
-            **options,
+            dataset, settings=settings, max_steps=total, output=Path(folder, "run"), **options
         )
-        costs = step_costs(run.path)[WARMUP_STEPS:]
-    windows = [_rate(part) for part in np.array_split(costs, min(WINDOWS, steps))]
-    memory = memory_measures()
-    return TrainingSpeed(
-        benchmark="train",
-        workload=training_workload(run) | {"steps": steps},
-        measures={"tokens_per_second": Measure(_rate(costs), "rate", windows)} | memory,
-        tokens_per_second=_rate(costs),
-        windows=windows,
-        steps=steps,
-        tokens_per_step=float(costs[:, 0].mean()),
-        peak_memory_mb=memory["peak_memory_mb"].value,
-        parameters=run.manifest.details["parameters"],
-        optimizer=run.manifest.options["optimizer"],
-        hardware=run.manifest.details["hardware"],
-    )
+        records = [json.loads(line) for line in (run.path / LOG).read_text().splitlines()]
+
+    def column(key: str) -> np.ndarray:
+        return np.array([record.get(key, 0) for record in records[WARMUP_STEPS - 1 :]])
+
+    seconds = np.diff(column("seconds")) - column("paused")[1:]
+    exchange, data = (float(column(f"{part}_seconds")[1:].sum()) for part in ("exchange", "data"))
+    return Steps(run, np.diff(column("tokens")), seconds, exchange, data)
 
 
 def training_workload(run: Artifact) -> dict[str, Any]:
     """A run's data and resolved settings, less those of validation, which is not timed."""
     options = {k: v for k, v in run.manifest.options.items() if not k.startswith("valid_")}
     return {"dataset": run.manifest.inputs["dataset"].digest[:16]} | options
-
-
-def step_costs(run: Path) -> np.ndarray:
-    """[steps, 2]: each step's tokens and seconds, less any validation and save before it."""
-    records = [
-        {"tokens": 0, "seconds": 0.0},
-        *map(json.loads, (run / LOG).read_text().splitlines()),
-    ]
-    return np.array(
-        [
-            (
-                now["tokens"] - before["tokens"],
-                now["seconds"] - before["seconds"] - now.get("paused", 0),
-            )
-            for before, now in pairwise(records)
-        ]
-    )
-
-
-def _rate(costs: np.ndarray) -> float:
-    return float(costs[:, 0].sum() / costs[:, 1].sum())

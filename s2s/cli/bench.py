@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from s2s.bench.decode import DecodingSpeed
 
 _count = partial(click.option, type=click.IntRange(min=1), metavar="N", show_default=True)
+_amount = partial(click.option, type=click.FloatRange(1e-6, 1e6), metavar="X", show_default=True)
 
 
 @click.group()
@@ -57,6 +58,54 @@ def train(dataset: str | None, **options: Any) -> Report:
         ("hardware", speed.hardware),
     ]
     return speed, table
+
+
+@bench.command(cls=Command)
+@click.argument("dataset", required=False)
+@training_options
+@click.option(
+    "--procs",
+    cls=Many,
+    type=click.IntRange(min=1),
+    metavar="N...",
+    help="[default: 1, 2, 4 and so on, up to the GPUs or cores]",
+)
+@_count("--steps", default=20, help="Updates to time.")
+@_count("--rounds", default=3, help="Times that each count of processes is run, in turn.")
+@_amount("--link-gbps", default=100.0, help="For the projection: each link's gigabits a second.")
+@_amount("--gpu-speed", default=1.0, help="For the projection: a GPU's speed, in processes here.")
+@reported
+def scaling(dataset: str | None, **options: Any) -> Report:
+    """Time training on more and more processes, and project it to 64 GPUs.
+
+    The global batch stays the same. On a CPU, each process has --threads threads, by default one.
+    DATASET is read from stdin if it is left out.
+    """
+    path = artifact_path(dataset)
+
+    from s2s.bench.scaling import bench_scaling
+
+    found = bench_scaling(path, **options)
+    projection = found.projection
+    measured = [
+        (
+            f"measured, {row.processes} process{'es' * (row.processes > 1)}",
+            f"{row.tokens_per_second:,.0f} tokens/s, {row.speedup:.2f}x, {row.efficiency:.0%} "
+            f"efficient; compute {row.compute:.1%}, communication {row.communication:.1%}, "
+            f"data wait {row.data_wait:.1%}",
+        )
+        for row in found.measured
+    ]
+    assumed = (
+        f"{projection.link_gbps:g} Gbit/s links; each GPU {projection.gpu_speed:g}x one process "
+        f"here, with {found.tokens_per_step:,.0f} tokens of each update"
+    )
+    projected = [
+        (f"projected, {row.gpus} GPUs", f"{row.speedup:.1f}x, {row.efficiency:.0%} efficient")
+        for row in projection.rows
+    ]
+    each = ("each process", found.hardware)
+    return found, [*measured, each, ("NOT MEASURED, but assuming", assumed), *projected]
 
 
 @bench.command(cls=Command)

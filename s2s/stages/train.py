@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from s2s.errors import S2SError
+from s2s.search.ngram import NGRAM
 from s2s.stages.train_job import Job, open_dataset, section, split_settings
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.settings import flatten, read_settings
@@ -17,8 +18,6 @@ from s2s.training.config import Budget
 from s2s.training.ranks.placement import DEFAULT_TIMEOUT, Node, Rank, placement
 
 log = logging.getLogger(__name__)
-
-NGRAM = "ngram"
 
 
 def train(

@@ -126,11 +126,9 @@ class TrainConfig(Settings):
                 raise ValueError(f"{name} does nothing with schedule={self.schedule}; try {users}")
         if self.schedule == "piecewise" and not self.milestones:
             raise ValueError("schedule=piecewise needs steps, as in --set milestones=4000,6000")
-        if (
-            self.softmax_samples
-            and self.label_smoothing
-            and "label_smoothing" in self.model_fields_set
-        ):
+        # Until the defaults are fitted, a smoothing that the user has not set means nothing.
+        smoothed = self.label_smoothing and "label_smoothing" in self.model_fields_set
+        if self.softmax_samples and smoothed:
             raise ValueError("label_smoothing needs every token; add --set softmax_samples=0")
         if self.loss_scale and self.precision != "fp16":
             raise ValueError("loss_scale does nothing without --precision fp16")

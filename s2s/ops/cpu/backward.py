@@ -116,11 +116,9 @@ class Attend(Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = [torch.empty(saved.shape) for saved in ctx.saved_tensors]
-        scratch = torch.zeros(ctx.scratch_shape)
-        attention.attend(
-            *ctx.saved_tensors, *ctx.layout, gradient.contiguous(), *gradients, scratch
-        )
+        inputs, scratch = ctx.saved_tensors, torch.zeros(ctx.scratch_shape)
+        gradients = [torch.empty(each.shape) for each in inputs]
+        attention.attend(*inputs, *ctx.layout, gradient.contiguous(), *gradients, scratch)
         return *gradients, *[None] * len(ctx.layout)
 
 
@@ -141,7 +139,7 @@ class OutputLoss(Function):
     ) -> tuple[Tensor, Tensor]:
         losses = torch.empty(len(x), 2)
         of_x, of_weight = torch.empty(x.shape), torch.empty(weight.shape)
-        of_bias = None if bias is None else torch.zeros_like(bias)
+        of_bias = torch.zeros(len(weight)) if ctx.needs_input_grad[2] else None
         ctx.gradients = of_x, of_weight, of_bias
         for rows, part, logits in _logits_in_parts(
             x.contiguous(), weight_operand, bias, len(weight), products

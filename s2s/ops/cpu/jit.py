@@ -1,8 +1,6 @@
 """Compiling kernels with Numba: on first use, with no C compiler, and kept under $S2S_CACHE."""
 
-import fcntl
 import functools
-import hashlib
 import logging
 import os
 import threading
@@ -18,7 +16,7 @@ import torch
 from torch import Tensor
 
 from s2s.errors import S2SError
-from s2s.store.cache import cache_folder
+from s2s.store.kernels import compile_kernel, kernel_folder
 
 log = logging.getLogger(__name__)
 
@@ -105,15 +103,10 @@ def _compile(function: Callable[..., None], arguments: Sequence[Any]) -> Callabl
     global _compile_seconds
     started, signature = time.perf_counter(), tuple(map(_type_of, arguments))
     is_thread_safe()
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_kernel_folder())
     try:
-        # Two processes that add versions at once can leave Numba's index naming the wrong one.
-        with (_kernel_folder() / f"{function.__module__}.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            compiled = numba.njit(signature, cache=True, parallel=True, **_OPTIONS)(function)
-            return compiled.get_overload(signature)
+        folder = kernel_folder(Path(__file__).parent)
+        return compile_kernel(function, signature, folder, parallel=True, **_OPTIONS)
     finally:
-        numba.config.CACHE_DIR = users_folder
         _compile_seconds += time.perf_counter() - started
 
 
@@ -143,14 +136,3 @@ class _AfterFork(nullcontext[None]):
             "a model cannot run in a process forked after one has run; "
             'use multiprocessing.get_context("spawn"), or threads'
         )
-
-
-@functools.cache
-def _kernel_folder() -> Path:
-    """Named after all the sources, as Numba alone misses a change in a routine of another file."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    folder = (cache_folder() / "kernels").resolve() / hashlib.sha256(sources).hexdigest()[:16]
-    if not folder.exists():
-        log.info("compiling kernels for this processor, once; they are kept in %s", folder.parent)
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder
