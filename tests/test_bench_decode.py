@@ -73,3 +73,12 @@ def test_a_baseline_gates_its_own_workload_and_no_other(trained, s2s):
         with pytest.raises(S2SError, match=cause):
             gate.compare(bench_decode(trained, file, passes=1, **options))
     assert "bench train" in s2s("bench", "train", "data", "--baseline", "old", code=2).stderr
+
+
+def test_a_language_model_is_timed_as_it_continues_lines():
+    Path("text").write_text("a b c\nb c a\na c\n" * 5)
+    model = api.train(api.tokenize(api.prepare("lm", train="text", valid="text")), model="ngram")
+    speed = bench_decode(model, "text", passes=1, max_length=3)
+    assert (speed.lines, speed.quality, speed.workload["model.family"]) == (15, {}, "ngram")
+    with pytest.raises(S2SError, match="leave out --ref"):
+        bench_decode(model, "text", ref="text")

@@ -171,6 +171,8 @@ def _read(
 ) -> pa.Table:
     """The rows to decode, with their references if there are any."""
     reference = model.task.schema.reference
+    if ref and model.task.schema.scores_input:
+        raise S2SError("a language model's continuations have no references; leave out --ref")
     with gather_inputs([*files, *list_paths(ref or ())]) as found:
         texts = [reading.text_file(found[file]) for file in files]
 
@@ -198,7 +200,7 @@ def _read(
 
 
 def _quality(model: Model, table: pa.Table, texts: list[str]) -> dict[str, dict[str, Any]]:
-    if model.task.schema.reference not in table.column_names:
+    if model.task.schema.scores_input or model.task.schema.reference not in table.column_names:
         return {}
 
     def write(draft: Draft) -> None:

@@ -128,7 +128,7 @@ def _ancestors(path: Path, artifacts: dict[Path, Artifact]) -> set[Path]:
 def _reason(artifact: Artifact, cutoff: float, probe: bool = True) -> str | None:
     """Why an artifact is kept for its own sake."""
     manifest, path = artifact.manifest, artifact.path
-    if manifest.kind == "run" or manifest.stage == "train":
+    if manifest.kind == "run" or manifest.stage.startswith("train"):
         return "training"
     if path.name != f"{manifest.stage}-{manifest.identity[:12]}":
         return "named by you"
