@@ -31,7 +31,13 @@ COMMON = {
     "deepspeed.zero_optimization.stage3_param_persistence_threshold": 0,
 }  # fmt: skip
 # For rules that are linear in the gradient, and for those that magnify its smallest elements.
-TOLERANCE = {"fp32": (1e-4, 2e-3), "fp16": (1e-2, 0.1), "int16": (1e-2, 0.1), "bf16": (5e-2, 0.2), "int8": (0.1, 0.4)}
+TOLERANCE = {
+    "fp32": (1e-4, 2e-3),
+    "fp16": (1e-2, 0.1),
+    "int16": (1e-2, 0.1),
+    "bf16": (5e-2, 0.2),
+    "int8": (0.1, 0.4),
+}
 SHAPES = {
     "transformer-tiny": {"decoder_layers": 1, "width": 32, "heads": 2, "feed_forward": 48},
     "rnnsearch": {"width": 32, "attention_width": 16, "decoder_layers": 2},
@@ -178,7 +184,10 @@ def assert_exact(cases, ranks=1):
     wrong = {
         name: error
         for (name, error), arguments in zip(errors.items(), cases, strict=True)
-        if not error < TOLERANCE[arguments["settings"]["precision"]][arguments["settings"]["optimizer"] not in ("sgd", "novograd")]
+        if not error
+        < TOLERANCE[arguments["settings"]["precision"]][
+            arguments["settings"]["optimizer"] not in ("sgd", "novograd")
+        ]
     }
     assert not wrong
     return errors

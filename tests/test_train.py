@@ -14,23 +14,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from runs import as_options, last_weights, log_of
 
 import s2s as api
 from s2s.store.model import checkpoints
 from s2s.tasks.translate import Translation
 from s2s.training import run as run_module
-
-
-def as_options(settings):
-    return [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
-
-
-def log_of(run):
-    return [json.loads(line) for line in (Path(run) / "log.jsonl").read_text().splitlines()]
-
-
-def last_weights(run):
-    return (checkpoints(Path(run))[-1].path / "model.safetensors").read_bytes()
 
 
 def test_a_model_learns_to_spell_digits(trained):
@@ -191,11 +180,14 @@ class TestGradientsThatAreNotFinite:
 
         monkeypatch.setattr(Translation, "loss", loss)
 
-    @pytest.mark.parametrize("precision", ["fp32", "bf16", "auto"])
-    def test_are_skipped_and_logged(self, digits, toy, precision, monkeypatch):
+    @pytest.mark.parametrize(
+        ("precision", "zero"),
+        [("fp32", 0), ("bf16", 0), ("fp16", 0), ("auto", 0), ("fp32", 1), ("fp16", 2), ("auto", 3)],
+    )
+    def test_are_skipped_and_logged(self, digits, toy, precision, zero, monkeypatch):
         self.poison(monkeypatch, [3])
         settings = toy | {"precision": precision, "valid_every": 1, "valid_rows": 1, "keep_last": 5}
-        run = api.train(digits, settings=settings, max_steps=4)
+        run = api.train(digits, settings=settings, max_steps=4, zero=zero)
         assert [entry["step"] for entry in log_of(run) if entry.get("skipped")] == [3]
         digests = [checkpoint.manifest.digest for checkpoint in checkpoints(run.path)]
         assert digests[0] != digests[1] == digests[2] != digests[3]
