@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,6 +19,14 @@ log = logging.getLogger(__name__)
 
 # How many examples or confusions are shown unasked: on a page, and elsewhere with a baseline.
 _ON_A_PAGE, _ELSEWHERE = 20, 3
+
+_FORMATS = {
+    "table": "s2s.cli.score_table:as_table",
+    "json": "s2s.report.score_json:as_json",
+    "junit": "s2s.report.score_junit:as_junit",
+    "markdown": "s2s.report.score_markdown:as_markdown",
+    "html": "s2s.report.score_html:as_html",
+}
 
 _report_file = {"type": click.Path(dir_okay=False), "metavar": "FILE"}
 
@@ -175,11 +184,5 @@ def score(
 
 
 def _render(kind: str, reports: Sequence["Report"]) -> str:
-    from s2s.cli.score_table import as_table
-    from s2s.report.score_html import as_html
-    from s2s.report.score_json import as_json
-    from s2s.report.score_junit import as_junit
-    from s2s.report.score_markdown import as_markdown
-
-    formats = {"json": as_json, "junit": as_junit, "markdown": as_markdown, "html": as_html}
-    return formats.get(kind, as_table)(reports)
+    """Only the formats asked for are imported."""
+    return resolve_name(_FORMATS[kind])(reports)

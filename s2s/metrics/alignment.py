@@ -9,8 +9,8 @@ import numpy as np
 from s2s.errors import S2SError
 from s2s.metrics.ngrams import words
 
-MAX_CELLS = 10**8
-"""The most reference units times hypothesis units that sclite's alignment takes in one row."""
+MAX_PAIRS = {"levenshtein": 10**11, "sclite": 10**8}
+"""The most reference units times hypothesis units in one row."""
 
 _SUBSTITUTION, _GAP = 4, 3
 
@@ -37,6 +37,7 @@ def levenshtein(reference: list[str], hypothesis: list[str]) -> list[Edit]:
     """The fewest edits, by jiwer."""
     import jiwer  # Here, so that BLEU starts sooner.
 
+    _check_size("levenshtein", reference, hypothesis)
     # It takes text, and functions that split it. The units are split already.
     found = jiwer.process_words("", "", lambda _: [reference], lambda _: [hypothesis])
     return [
@@ -51,11 +52,7 @@ def levenshtein(reference: list[str], hypothesis: list[str]) -> list[Edit]:
 
 def sclite(reference: list[str], hypothesis: list[str]) -> list[Edit]:
     """The cheapest edits at NIST's costs: 4 to substitute, 3 to insert or delete."""
-    if len(reference) * len(hypothesis) > MAX_CELLS:
-        raise S2SError(
-            f"a row of {len(reference):,} against {len(hypothesis):,} units is past the limit of "
-            f"{MAX_CELLS:,} pairs for --align sclite; split it, or leave that option out"
-        )
+    _check_size("sclite", reference, hypothesis)
     wanted, given = np.split(words([reference, hypothesis]).codes, [len(reference)])
     # Each cost is less that of deleting and inserting every unit so far, so gaps are free here.
     costs = np.zeros((len(wanted) + 1, len(given) + 1), np.int32)
@@ -79,6 +76,14 @@ def sclite(reference: list[str], hypothesis: list[str]) -> list[Edit]:
         Edit(kind, [u for s in run for u in s.reference], [u for s in run for u in s.hypothesis])
         for kind, run in runs
     ]
+
+
+def _check_size(aligner: str, reference: list[str], hypothesis: list[str]) -> None:
+    if len(reference) * len(hypothesis) > MAX_PAIRS[aligner]:
+        raise S2SError(
+            f"a row of {len(reference):,} against {len(hypothesis):,} units is past the limit of "
+            f"{MAX_PAIRS[aligner]:,} pairs for --align {aligner}; split it into shorter rows"
+        )
 
 
 ALIGNERS: dict[str, Aligner] = {"levenshtein": levenshtein, "sclite": sclite}

@@ -7,6 +7,7 @@ from itertools import repeat, zip_longest
 
 import numpy as np
 
+from s2s.metrics.alignment import Edit
 from s2s.metrics.error_rates import CharacterErrorRate, WordErrorRate
 from s2s.metrics.metric import Settings
 from s2s.metrics.panel import Panel, Row
@@ -15,6 +16,8 @@ from s2s.metrics.tally import Measure, Tally
 
 MAX_PAIRS = 200_000
 """Past this many kinds of confusion the rarer half is forgotten, which bounds memory."""
+MAX_CHARACTERS = 10_000
+"""Only this much of a row is aligned for show."""
 
 
 def costliest(measure: Measure, own: Tally, baseline: Tally | None, count: int) -> dict[int, float]:
@@ -53,8 +56,11 @@ def illustrated(
     examples: list[dict[int, Example]] = [{} for _ in reports]
     counters: list[Counter[tuple[str, str]]] = [Counter() for _ in reports]
 
+    def edits(row: Row, system: int) -> list[Edit]:
+        references = [text[:MAX_CHARACTERS] for text in row.references]
+        return aligners[row.group].align(row.outputs[system].text[:MAX_CHARACTERS], references)
+
     def example(number: int, row: Row, system: int) -> Example:
-        aligner = aligners[row.group]
         ours = row.outputs[system].text if has_text else None
         theirs = row.outputs[-1].text if has_text and row.outputs[len(reports) :] else None
         return Example(
@@ -65,9 +71,9 @@ def illustrated(
             references=list(row.references),
             output=ours,
             baseline_output=theirs,
-            edits=[] if ours is None else aligner.align(ours, row.references),
-            baseline_edits=[] if theirs is None else aligner.align(theirs, row.references),
-            gap="" if isinstance(aligner, CharacterErrorRate) else " ",
+            edits=[] if ours is None else edits(row, system),
+            baseline_edits=[] if theirs is None else edits(row, -1),
+            gap="" if isinstance(aligners[row.group], CharacterErrorRate) else " ",
         )
 
     for number, row in enumerate(panel.rows()):

@@ -29,7 +29,7 @@ _ID_AND_TEXT = {
     "trn": re.compile(r"(?P<text>.*)\((?P<id>[^\s()]+)\)\s*", re.DOTALL),
     "kaldi": re.compile(r"\s*(?P<id>\S+)\s*(?P<text>.*)", re.DOTALL),
 }
-_LIKE_AN_ID = re.compile(r"(?=.*\d)[\w./:-]+(?<![.:])", re.ASCII)
+_LIKE_AN_ID = re.compile(r"(?=.*[\d_])[\w./:@#+=-]+(?<![.:])", re.ASCII)
 _SAMPLE_LINES = 200
 
 
@@ -74,7 +74,7 @@ def read_file(
 
 
 def _guess(sample: Sequence[str]) -> str:
-    """Ids must hold a digit and be nearly all distinct. The join then tests the guess."""
+    """Most lines must have an id, with a digit or `_`. The join then tests the guess."""
     if sample and sample[0].lstrip().startswith("{"):
         try:
             if json.loads(sample[0]).keys() & {*_OUTPUTS, *_REFERENCES, *_IDS}:
@@ -83,13 +83,12 @@ def _guess(sample: Sequence[str]) -> str:
             pass
     for format, pattern in _ID_AND_TEXT.items():
         found = [match for line in sample if (match := pattern.fullmatch(line))]
-        ids = {match["id"] for match in found}
+        like_ids = [match["id"] for match in found if _LIKE_AN_ID.fullmatch(match["id"])]
         if (
-            len(found) == len(sample)
-            and len(ids) >= max(2, 0.6 * len(sample))
+            len(like_ids) >= 0.8 * len(sample)
+            and len(set(like_ids)) >= max(2, 0.6 * len(sample))
             and any(match["text"].strip() for match in found)
-            and all(map(_LIKE_AN_ID.fullmatch, ids))
-            and not _are_quantities(ids)
+            and not _are_quantities(set(like_ids))
         ):
             return format
     return "lines"

@@ -36,8 +36,8 @@ _CHARACTERS = {
     "hangul": "\u1100-\u11ff\u3131-\u318e\uac00-\ud7a3",
     "thai and kin": "\u0e00-\u109f\u1780-\u17ff",
 }
-_RUNS = {name: re.compile(f"[{ranges}]+") for name, ranges in _CHARACTERS.items()}
-_ANY = re.compile(f"[{''.join(_CHARACTERS.values())}]")
+# Those ranges are slow to compile, so they wait for a character that may be in one.
+_MAYBE = re.compile("[^\x00-\u0dff\u1800-\u3040]")
 _WORD = re.compile(r"[^\W\d_]\S*")
 # Chinese quotes a Japanese name now and then; even formal Japanese is a third kana.
 _MIN_KANA_SHARE = 0.1
@@ -56,9 +56,9 @@ class ScriptCensus:
             self.add(reference)
 
     def add(self, reference: str) -> None:
-        if not reference.isascii() and _ANY.search(reference):
-            for name, run in _RUNS.items():
-                rest = run.sub("", reference)
+        if not reference.isascii() and _MAYBE.search(reference):
+            for name, ranges in _CHARACTERS.items():
+                rest = re.sub(f"[{ranges}]+", "", reference)
                 self._counts[name] += len(reference) - len(rest)
                 reference = rest
         self._counts["words"] += len(_WORD.findall(reference))

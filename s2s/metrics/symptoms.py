@@ -1,4 +1,4 @@
-"""Signs that hypotheses and references are written differently, which would lower every score."""
+"""Signs that hypotheses and references are written differently, which would skew every score."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -6,6 +6,12 @@ from dataclasses import dataclass
 from unicodedata import is_normalized
 
 _BPE_MARK = re.compile(r"@@(\s|$)")
+_NUMBER = re.compile(r"\d{3,}\s")
+
+
+def _same_number(hypothesis: str, reference: str) -> bool:
+    found = _NUMBER.match(hypothesis)
+    return found is not None and reference.startswith(found[0])
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,7 @@ class _Symptom:
     """The share of rows in which it may well be an accident."""
     description: str
     remedy: str
+    effect: str = "low"
 
 
 _SYMPTOMS = (
@@ -36,6 +43,13 @@ _SYMPTOMS = (
         0.05,
         "accents are composed otherwise than in the references",
         "convert both to Unicode NFC",
+    ),
+    _Symptom(
+        _same_number,
+        0.8,
+        "starts with the same number as its reference",
+        "if these are ids, give --format kaldi",
+        effect="good",
     ),
 )
 
@@ -59,5 +73,5 @@ class Symptoms:
             if count > symptom.harmless_share * self._rows:
                 yield (
                     f"{name}:{first}: {symptom.description} in {count:,} of {self._rows:,} rows; "
-                    f"{symptom.remedy}, or the scores will be too low"
+                    f"{symptom.remedy}, or the scores will be too {symptom.effect}"
                 )

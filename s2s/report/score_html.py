@@ -10,6 +10,7 @@ from s2s.report.aligned import one_line
 from s2s.report.page import Content, Html, element, page, table
 
 _STYLE = """
+th, td { padding-inline: .55rem; }
 .outcome { padding: .6rem 1rem; border-radius: 6px; background: var(--good-fill); }
 .outcome.failed { background: var(--bad-fill); }
 .outcome p, .outcome ul { margin: .2rem 0; }
@@ -23,7 +24,7 @@ dd { margin: 0; overflow-wrap: anywhere; }
 mark, del { padding: 0 .1em; border-radius: 3px; white-space: pre-wrap; }
 mark { background: var(--bad-fill); color: var(--bad); font-weight: 600; }
 del { background: var(--panel); color: var(--muted); }
-.change { width: 150px; height: 16px; vertical-align: middle; }
+.change { width: 100px; height: 16px; vertical-align: middle; }
 .change line { stroke: var(--muted); }
 .change .span { stroke: currentColor; stroke-width: 2; }
 .change circle { fill: currentColor; }
@@ -39,6 +40,7 @@ def as_html(reports: Sequence[Report]) -> str:
         f", on {rows:,} rows.",
     ]
     signatures = [[k, element("code", v)] for k, v in summary.signatures(reports).items()]
+    failed_first = sorted(reports, key=lambda report: report.passed)
     body = [
         element("p", about),
         _outcome(reports),
@@ -46,7 +48,7 @@ def as_html(reports: Sequence[Report]) -> str:
         _scores(reports),
         legend and element("p", legend, class_="muted"),
         [[element("h2", own.title), _table(own)] for own in summary.details(reports)],
-        [_system(report, len(reports) > 1) for report in reports],
+        [_system(report, len(reports) > 1) for report in failed_first],
         element("h2", "Signatures"),
         table([], signatures),
     ]
@@ -84,18 +86,18 @@ def _scores(reports: Sequence[Report]) -> Html:
         spans = [c.difference_interval for c in compared[start : start + len(reports)] if c]
         reach = max(abs(end) for span in spans for end in (*span, own.difference)) or 1
         low, high, point = (
-            f"{75 + 70 * value / reach:.1f}" for value in (*own.difference_interval, own.difference)
+            f"{50 + 45 * value / reach:.1f}" for value in (*own.difference_interval, own.difference)
         )
         marks = [
-            element("line", x1=75, x2=75, y1=0, y2=16),
+            element("line", x1=50, x2=50, y1=0, y2=16),
             element("line", x1=low, x2=high, y1=8, y2=8, class_="span"),
             element("circle", cx=point, cy=8, r=3.5),
         ]
         colour = "bad" if own.failed else None
-        drawing = element("svg", marks, viewBox="0 0 150 16", class_="change", aria_hidden="true")
+        drawing = element("svg", marks, viewBox="0 0 100 16", class_="change", aria_hidden="true")
         verdict = element("span", own.verdict, class_=colour)
         rows.append([*cells[:-1], verdict, element("span", drawing, class_=colour)])
-    return table([*found.header, "change, around 0"], rows, found.numbers)
+    return table([*found.header, ""], rows, found.numbers)
 
 
 def _system(report: Report, named: bool) -> Iterator[Content]:
