@@ -28,7 +28,7 @@ _FORMATS = {
     "html": "s2s.report.score_html:as_html",
 }
 
-_report_file = {"type": click.Path(dir_okay=False), "metavar": "FILE"}
+_report_file: dict[str, Any] = {"type": click.Path(dir_okay=False), "metavar": "FILE"}
 
 
 @click.command(cls=Command)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,8 @@ def levenshtein(reference: list[str], hypothesis: list[str]) -> list[Edit]:
 
     _check_size("levenshtein", reference, hypothesis)
     # It takes text, and functions that split it. The units are split already.
-    found = jiwer.process_words("", "", lambda _: [reference], lambda _: [hypothesis])
+    transforms: Any = (lambda _: [reference], lambda _: [hypothesis])
+    found = jiwer.process_words("", "", *transforms)
     return [
         Edit(
             _KINDS[chunk.type],

@@ -21,6 +21,7 @@ FORMAT = "s2s-baseline"
 FORMAT_VERSION = 1
 
 _AGAIN = "write it again with --save-baseline"
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @dataclass(frozen=True)
@@ -86,12 +87,13 @@ class BaselineRows:
 
     def __init__(self, baseline: Baseline) -> None:
         self._baseline = baseline
-        self._lines = islice(filter(str.strip, baseline.file.lines("utf-8")), 1, None)
+        unspaced = ("".join(line.split()) for line in baseline.file.lines("utf-8"))
+        self._lines = islice(filter(None, unspaced), 1, None)
         self._digest = hashlib.sha256()
 
     def take(self, count: int, widths: dict[str, int]) -> dict[str, Array]:
         """[count, width] for each of the metrics in `widths`."""
-        lines = [line.strip() for line in islice(self._lines, count)]
+        lines = list(islice(self._lines, count))
         self._digest.update("".join(lines).encode())
         try:
             columns = zip(*map(json.loads, lines), strict=True)
@@ -106,7 +108,7 @@ class BaselineRows:
     def finish(self, scores: dict[str, Array]) -> None:
         """Check that the file ends here, and that its rows gave the `scores` that it states."""
         stated = [self._baseline.scores[name] for name in scores]
-        rest = [line.strip() for line in islice(self._lines, 2)]
+        rest = list(islice(self._lines, 2))
         agree = np.allclose(list(scores.values()), stated, rtol=1e-9, atol=1e-9)
         if rest != [_checksum(self._digest)] or not agree:
             raise _damaged(self._baseline.file.name)
@@ -132,7 +134,7 @@ def write_baseline(
         digest = hashlib.sha256()
         for block in blocks:
             for row in zip(*(statistics.tolist() for statistics in block), strict=True):
-                line = json.dumps(row, separators=(",", ":"))
+                line = _compact(row)
                 digest.update(line.encode())
                 yield line
         yield _checksum(digest)
@@ -148,7 +150,7 @@ def write_baseline(
 
 
 def _checksum(digest: "hashlib._Hash") -> str:
-    return json.dumps({"sha256": digest.hexdigest()})
+    return _compact({"sha256": digest.hexdigest()})
 
 
 def _only_in(fields: list[str], others: list[str]) -> str:

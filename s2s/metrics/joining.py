@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 from s2s.errors import S2SError
 from s2s.metrics.likelihood import Likelihood
@@ -17,7 +18,7 @@ def joined(sides: Sequence[Segments], encoding: str, stack: ExitStack) -> list[S
     first, keyed = sides[0], [side for side in sides if side.keyed]
     guessed = next((side for side in keyed if side.guessed), None)
     plain = next((side for side in sides if not side.keyed), None)
-    if guessed and plain:
+    if guessed and plain and plain.rows > 1:  # The count explains a single line better.
         raise S2SError(
             f"{guessed.name} seems to have ids, as {guessed.format} files do, but {plain.name} "
             "does not; say what each is with --format and --ref-format (lines, kaldi or trn)"
@@ -82,11 +83,7 @@ class _Index:
 
     def add(self, number: int, side: Segments) -> None:
         self._run(f"CREATE TABLE t{number} (id TEXT, row BLOB)")
-        # marshal takes plain tuples only. Nothing is loaded that this process did not dump.
-        rows = (
-            (row.id, marshal.dumps((*row[:-1], row.likelihood and tuple(row.likelihood))))
-            for row in side.read()
-        )
+        rows = ((row.id, _pack(row)) for row in side.read())
         self._database.executemany(f"INSERT INTO t{number} VALUES (?, ?)", rows)
         self._run(f"CREATE INDEX i{number} ON t{number} (id)")
         doubled = f"SELECT id, min(rowid), max(rowid) FROM t{number} GROUP BY id HAVING count() > 1"
@@ -109,15 +106,24 @@ class _Index:
 
         def read() -> Iterator[Segment]:
             query = f"SELECT t.row FROM t0 CROSS JOIN t{number} t USING (id) ORDER BY t0.rowid"
-            for (packed,) in self._run(query):
-                fields = marshal.loads(packed)
-                yield Segment._make((*fields[:-1], fields[-1] and Likelihood(*fields[-1])))
+            return (_unpack(packed) for (packed,) in self._run(query))
 
         return replace(side, read=read)
 
     def _absent(self, ours: int, theirs: int) -> tuple[int, str]:
         query = f"SELECT count(), min(id) FROM t{ours} WHERE id NOT IN (SELECT id FROM t{theirs})"
         return self._run(query).fetchone()
+
+
+def _pack(row: Segment) -> bytes:
+    """marshal takes plain tuples only. Nothing is loaded that this process did not dump."""
+    fields: Any = (*row[:-1], row.likelihood and tuple(row.likelihood))
+    return marshal.dumps(fields)
+
+
+def _unpack(packed: bytes) -> Segment:
+    *fields, likelihood = marshal.loads(packed)
+    return Segment._make([*fields, likelihood and Likelihood(*likelihood)])
 
 
 def _unless_plain(side: Segments) -> str:

@@ -35,8 +35,9 @@ class Settings:
 
 
 class Metric(Protocol):
-    signature: str
-    """`key:value` fields joined by `|`. Scores compare only when their signatures are equal."""
+    @property
+    def signature(self) -> str:
+        """`key:value` fields joined by `|`. Scores compare only when these are equal."""
 
     def statistics(self, hypotheses: Sequence[Any], references: Sequence[Sequence[str]]) -> Array:
         """Integers, [rows, width]. `references[i]` are the references of `hypotheses[i]`."""
