@@ -177,6 +177,10 @@ class Seq2Seq(nn.Module, ABC):
         """
         raise NotImplementedError
 
+    def stacked_weights(self) -> dict[Tensor, int]:
+        """Weights that an optimizer should take as several matrices, one above another."""
+        return {}
+
     def first_state(self, rows: int) -> Tensor:
         return torch.zeros(rows, self.state_size, device=next(self.parameters()).device)
 

@@ -36,6 +36,7 @@ _RATES = {
     "muon": 5e-3, "adamw": 2e-3, "adam": 2e-3, "sgd": 0.2, "adagrad": 0.02, "rmsprop": 2e-4,
     "novograd": 0.01,
 }  # fmt: skip
+SOFTMAX_SAMPLES = 1000
 
 
 def with_window(chosen: TrainConfig, task: Trainable) -> TrainConfig:
@@ -70,13 +71,14 @@ def with_defaults(
     parameters = sum(p.numel() for p in task.network.parameters())
     width = max(min(p.shape) for p in task.network.parameters() if p.ndim == 2)
     optimizer = given.get("optimizer", "muon" if whole_tensors and not imported else "adamw")
-    muon = optimizer == "muon"
+    muon, recurrent = optimizer == "muon", task.network.state_size > 0
     # 2,048 for half a million tokens, and 16,384 for a hundred million.
     batch_tokens = 2 ** min(max(round(11 + 0.4 * math.log2(train.tokens / 5e5)), 9), 15)
     if muon:  # Its cost for each token grows with the width, and falls with the batch.
         batch_tokens = max(batch_tokens, 8 * width if width > 256 else 0)
     batch_tokens = given.get("batch_tokens", batch_tokens)
-    rate = _RATES[optimizer] * min(256 / width, 1.5)
+    # A recurrent language model's gates are squashed, and so bear larger steps.
+    rate = _RATES[optimizer] * min(256 / width, 1.5) * (3 if recurrent else 1)
     # Weights are a moving average of updates. Decay sets its span, here to about three epochs.
     decay = min(batch_tokens / (3 * train.tokens * rate), 0.3)
     valid_tokens = valid.tokens * min(chosen.valid_rows / max(valid.rows, 1), 1)
@@ -86,14 +88,16 @@ def with_defaults(
         "learning_rate": rate / 10 if fine_tuning else rate,
         "weight_decay": 0.01 if fine_tuning else round(max(decay, 0.01), 2),
         "warmup_steps": 100 if muon or fine_tuning else 1000 * width // 512,
-        "dropout": 0.3 if train.tokens < 0.5 * parameters else 0.1,
-        "dropout_epochs": 0 if fine_tuning or "dropout" in given else 15,
+        "dropout": (0.45 if recurrent else 0.3) if train.tokens < 0.5 * parameters else 0.1,
+        "dropout_epochs": 0 if fine_tuning or "dropout" in given else 6 if recurrent else 15,
         "valid_metric": task.schema.metrics[0] if isinstance(task, Decoding) else LOSS,
         # Validation then takes about a fortieth of the time.
         "valid_every": max(round(40 * valid_tokens / batch_tokens), 100),
     }
     if isinstance(task, Running):  # Smoothing would raise the perplexity.
         fitted |= {"label_smoothing": 0.0}
+    if recurrent:
+        fitted |= _for_recurrent(task, exact=fine_tuning or bool(given.get("label_smoothing")))
     if imported:
         fitted |= _for_imported(task)
     if optimizer not in ("muon", "adamw"):  # The fitted decay is for a step of AdamW's size.
@@ -101,6 +105,13 @@ def with_defaults(
     config = TrainConfig.parse(fitted | given)
     _check_metric(config.valid_metric, task)
     return config
+
+
+def _for_recurrent(task: Trainable, exact: bool) -> dict[str, object]:
+    """Its output layer would be most of its work, unless it is sampled."""
+    size = task.network.vocab_size
+    samples = 0 if exact or size < 8 * SOFTMAX_SAMPLES else max(SOFTMAX_SAMPLES, size // 16)
+    return {"embedding_rate": 0.75, "softmax_samples": samples}
 
 
 def _check_metric(name: str, task: Trainable) -> None:

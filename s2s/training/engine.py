@@ -76,7 +76,7 @@ class Engine:
             self._whole = copy.copy(task)
             self._whole.network = copy.deepcopy(task.network).cpu()
         self.optimizer = optimizer = Optimizer(task.network, config, group)
-        self._shapes = {parameter: parameter.shape for parameter in optimizer.names}
+        self._shapes: dict[Tensor, torch.Size] = {p: p.shape for p in optimizer.names}
         self._deepspeed = _import_deepspeed(self._device)
         self._engine = self._initialize(task.network, sharding)
         self._multiple = group.size  # DeepSpeed takes the mean over processes.

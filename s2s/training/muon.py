@@ -37,24 +37,31 @@ def orthogonalize(matrix: Tensor) -> Tensor:
 class Muon:
     """Each matrix is orthogonalized by one process, which hands the result to the others."""
 
-    def __init__(self, matrices: Sequence[Tensor], group: Group) -> None:
-        self._matrices = matrices
-        costs = [min(m.shape) ** 2 * (2 * max(m.shape) + min(m.shape)) for m in matrices]
-        self._shared = SharedWork(group, matrices, costs) if group.size > 1 else None
+    def __init__(self, weights: Sequence[Tensor], stacked: Sequence[int], group: Group) -> None:
+        """`stacked` says how many matrices lie one above another in each weight."""
+        self._weights, self._stacked = weights, stacked
+        like = self._matrices(weights)
+        costs = [min(m.shape) ** 2 * (2 * max(m.shape) + min(m.shape)) for m in like]
+        self._shared = SharedWork(group, like, costs) if group.size > 1 else None
 
     def apply(self, gradients: Sequence[Tensor], means: Sequence[Tensor], step: Step) -> None:
+        matrices, gradients, means = map(self._matrices, (self._weights, gradients, means))
         momentum, shared = step.config.momentum, self._shared
         for number, (gradient, mean) in enumerate(zip(gradients, means, strict=True)):
             gradient = gradient if step.excess == 1 else gradient / step.excess
             mean.lerp_(gradient, 1 - momentum)
             if not shared:
-                _move(self._matrices[number], orthogonalize(gradient.lerp(mean, momentum)), step)
+                _move(matrices[number], orthogonalize(gradient.lerp(mean, momentum)), step)
             elif number in shared.own:
                 shared.tensors[number].copy_(orthogonalize(gradient.lerp(mean, momentum)))
         if shared:
             shared.exchange()
-            for matrix, direction in zip(self._matrices, shared.tensors, strict=True):
+            for matrix, direction in zip(matrices, shared.tensors, strict=True):
                 _move(matrix, direction, step)
+
+    def _matrices(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        pairs = zip(tensors, self._stacked, strict=True)
+        return [matrix for tensor, count in pairs for matrix in tensor.detach().chunk(count)]
 
 
 def _move(matrix: Tensor, direction: Tensor, step: Step) -> None:

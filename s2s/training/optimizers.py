@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from s2s.models.seq2seq import Seq2Seq
 from s2s.training.config import TrainConfig
 from s2s.training.muon import Muon
 from s2s.training.ranks.group import Group
@@ -20,7 +21,7 @@ from s2s.training.rules import RULES, Moments, Step, larc_gradient
 class Optimizer(torch.optim.Optimizer):
     """Under ZeRO, `step` is called for each group, whose weights are then one flat part."""
 
-    def __init__(self, network: nn.Module, config: TrainConfig, group: Group) -> None:
+    def __init__(self, network: Seq2Seq, config: TrainConfig, group: Group) -> None:
         self.config = config
         self.names = {p: name for name, p in network.named_parameters() if p.requires_grad}
         self.rule = RULES["adamw" if config.optimizer == "muon" else config.optimizer]
@@ -38,7 +39,10 @@ class Optimizer(torch.optim.Optimizer):
         defaults = {"lr": 0.0, "multiple": 1.0, "muon": False, "decay": config.weight_decay}
         super().__init__([each for each in groups if each["params"]], defaults)
         self._for_muon = set(hidden if config.optimizer == "muon" else ())
-        self._muon = Muon(hidden, group) if self._for_muon else None
+        stacked = network.stacked_weights()
+        self._muon = (
+            Muon(hidden, [stacked.get(p, 1) for p in hidden], group) if self._for_muon else None
+        )
 
     def moments(self, weight: Tensor) -> Moments:
         """Its state, which starts as zeros."""

@@ -52,7 +52,7 @@ def deepspeed_config(stage: int, extra: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _leaves(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for key, value in values.items():
         try:
             value = yaml.safe_load(value) if isinstance(value, str) else value

@@ -1,7 +1,7 @@
 """How far a run has come, and what follows from that: the rate, dropout, validation and the end."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from s2s.errors import S2SError
@@ -47,7 +47,7 @@ class State:
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "State":
         """The opposite of `asdict`."""
-        return cls(**fields | {"position": Position(**fields["position"])})
+        return replace(cls(**fields), position=Position(**fields["position"]))
 
 
 @dataclass(frozen=True)

@@ -56,14 +56,13 @@ class RecurrentLm(Seq2Seq):
     def __init__(self, config: RecurrentLmConfig, vocab_size: int) -> None:
         super().__init__(config, vocab_size)
         self.embedding = new_embedding(vocab_size, config.width)
-        self.layers: Any = nn.ModuleList(
-            Cell(config.cell, config.hidden, inputs=None if number else config.width)
-            for number in range(config.layers)
-        )
+        sizes = [config.width] + [config.hidden] * (config.layers - 1)
+        cells = [Cell(config.cell, config.hidden, inputs=size) for size in sizes]
+        self.layers: Any = nn.ModuleList(cells)
         self.readout = nn.Linear(config.hidden, config.width)
         self.norm = nn.LayerNorm(config.width)
         self.output = None if config.tied_output else new_embedding(vocab_size, config.width)
-        self.state_size = config.layers * self.layers[0].parts * config.hidden
+        self.state_size = sum(cell.parts for cell in cells) * config.hidden
 
     def read_on(self, tokens: Packed, state: Tensor) -> tuple[Prediction, Tensor]:
         config, operations, steps = self.config, ops.active(), Steps.of(tokens)
@@ -86,6 +85,14 @@ class RecurrentLm(Seq2Seq):
         features = operations.normalize(operations.project(x, self.readout), self.norm)
         state = torch.cat(after, dim=1).detach().index_select(0, steps.sequences.argsort())
         return Prediction(steps.restore(features), (self.output or self.embedding).weight), state
+
+    def stacked_weights(self) -> dict[Tensor, int]:
+        """Each gate is a matrix, which learns faster and shares out evenly among processes."""
+        return {
+            linear.weight: len(linear.weight) // self.config.hidden
+            for cell in self.layers
+            for linear in (cell.input, cell.hidden)
+        }
 
     def predict(self, sources: Packed, previous: Packed) -> Prediction:
         whole, wanted = continuations(sources, previous)

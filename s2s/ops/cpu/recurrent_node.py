@@ -72,6 +72,8 @@ class Recur(Function):
         )  # fmt: skip
         of_weight, products = None, PRODUCTS[precision]
         if ctx.needs_input_grad[1]:
-            sides = (products.operand(m, True) for m in (of_terms, notes[:, : weight.shape[1]]))
-            of_weight = products.multiply(*sides, torch.empty(weight.shape), flip_a=True)
+            slopes, before = (
+                products.operand(m, True) for m in (of_terms, notes[:, : weight.shape[1]])
+            )
+            of_weight = products.multiply(slopes, before, torch.empty(weight.shape), flip_a=True)
         return of_gates, of_weight, of_state, *[None] * 5
