@@ -75,7 +75,8 @@ def with_defaults(
     # 2,048 for half a million tokens, and 16,384 for a hundred million.
     batch_tokens = 2 ** min(max(round(11 + 0.4 * math.log2(train.tokens / 5e5)), 9), 15)
     if muon:  # Its cost for each token grows with the width, and falls with the batch.
-        batch_tokens = max(batch_tokens, 8 * width if width > 256 else 0)
+        wide = min(12 * width, train.tokens // 150) if recurrent else 8 * width
+        batch_tokens = max(batch_tokens, wide if width > 256 else 0)
     batch_tokens = given.get("batch_tokens", batch_tokens)
     # A recurrent language model's gates are squashed, and so bear larger steps.
     rate = _RATES[optimizer] * min(256 / width, 1.5) * (3 if recurrent else 1)
