@@ -1,6 +1,6 @@
 # Each target makes .venv when it needs it. PYTHON=python3.12 chooses its interpreter.
 
-.PHONY: test test-processors demo
+.PHONY: test test-long test-processors demo
 
 test:
 	@bin/setup dev
@@ -8,6 +8,10 @@ test:
 	.venv/bin/python -m ruff format --check
 	.venv/bin/python -m mypy
 	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile
+
+test-long:
+	@bin/setup dev
+	.venv/bin/python -m pytest tests/long
 
 # The kernels for processors other than this one. x86-64 only.
 test-processors:

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from s2s.cli.layout import columns, printable
+from s2s.cli.layout import columns
 from s2s.cli.options import Command, json_option
 from s2s.cli.pipe import artifact_path, artifact_paths, emit, emits_to_terminal
+from s2s.messages import printable
 from s2s.stages.inspect_values import abridged, is_records, records_table, size, spelt
 
 if TYPE_CHECKING:

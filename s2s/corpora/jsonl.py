@@ -44,7 +44,7 @@ def read_objects(
         if not line.strip():
             continue
         where = f"{file.name}:{number}"
-        record = _parse(line, where)
+        record = parse_record(line, where)
         fields, layout = plan(tuple(record))
         values = [record[field] for field in fields]
         for place in layout.texts:
@@ -53,7 +53,7 @@ def read_objects(
         yield from layout.rows([_text(value) for value in values], reading)
 
 
-def _parse(line: str, where: str) -> dict[str, Any]:
+def parse_record(line: str, where: str) -> dict[str, Any]:
     try:
         record = json.loads(line)
         if "\\ud" in line or "\\uD" in line:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from s2s.corpora.jsonl import _parse as parse_record
+from s2s.corpora.jsonl import parse_record
 from s2s.errors import S2SError, unknown_name
 from s2s.metrics.likelihood import Likelihood
 from s2s.metrics.segments import Segment, Segments, check_context, column_values
