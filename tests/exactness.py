@@ -97,9 +97,10 @@ def plain_optimizers(network, config):
     named = {name: p for name, p in named.items() if p.requires_grad}
     tables = [p for name, p in named.items() if name.endswith(("embedding.weight", "ions.weight"))]
     hidden = [p for p in named.values() if p.ndim == 2 and not any(p is t for t in tables)]
+    table_decay = 0.0 if config.embedding_penalty else decay
     groups = [
         {"params": hidden, "lr": rate, "weight_decay": decay},
-        {"params": tables, "lr": rate * config.embedding_rate, "weight_decay": decay},
+        {"params": tables, "lr": rate * config.embedding_rate, "weight_decay": table_decay},
         {"params": [p for p in named.values() if p.ndim == 1], "lr": rate, "weight_decay": 0.0},
     ]
     betas, optim = (config.beta1, config.beta2), torch.optim
@@ -145,6 +146,10 @@ def plain_loop(data, model, config):
             torch.nn.utils.clip_grad_norm_(network.parameters(), config.clip_norm)
             > config.clip_norm
         )
+        if config.embedding_penalty:
+            network.embedding.weight.grad += (
+                config.embedding_penalty * network.embedding.weight.data
+            )
         for group in (g for each in optimizers for g in each.param_groups if config.larc):
             for p in (p for p in group["params"] if p.any()):
                 p.grad *= min(1, config.larc * p.data.norm() / (group["lr"] * p.grad.norm()))

@@ -39,6 +39,12 @@ def test_two_processes_take_the_same_steps_at_every_stage(digits, counting):
         case(digits, zero=3, model="rnnsearch"),
         case(digits, zero=3, model="convs2s"),
         case(digits, "novograd", **{"deepspeed.prescale_gradients": True}),
+        case(
+            digits,
+            "adamw",
+            zero=2,
+            **{"deepspeed.zero_optimization.offload_optimizer.device": "cpu"},
+        ),
         case(digits, zero=2, batch_tokens=1),  # One process has no row.
         case(counting, model="lstm", window=8),
         case(counting, model="lstm", zero=3, window=8, softmax_samples=20),
@@ -58,6 +64,9 @@ def test_two_processes_take_the_same_steps_at_every_stage(digits, counting):
         ({"deepspeed.zero_optimization.zero_quantized_weights": "true"}, "would not be exact"),
         ({"deepspeed.zero_optimisation.overlap_comm": True}, "mean 'zero_optimization'"),
         ({"deepspeed.zero_optimization.bucket": 1, "zero": 1}, "DeepSpeed refuses its setting"),
+        ({"deepspeed.zero_optimization.overlap_comm": True}, "nothing without --zero"),
+        ({"deepspeed.communication_data_type": "fp16"}, "need the loss scale"),
+        ({"beta1": 0.5}, "does nothing with optimizer=sgd"),
         ({"loss_scale": 8}, "does nothing without --precision fp16"),
         ({"freeze": "encodr.*"}, r"did you mean 'encoder\.\*'"),
         ({"freeze": "*"}, "nothing to train"),

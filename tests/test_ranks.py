@@ -125,3 +125,10 @@ def test_schedulers_variables_place_a_process(environment, place):
 def test_a_placement_that_is_not_whole_is_refused(options, message):
     with pytest.raises(api.S2SError, match=message):
         placement(**{"environment": {}} | options)
+
+
+def test_force_discards_a_run_once_and_not_when_a_scheduler_restarts_it(digits, toy, monkeypatch):
+    options = {"settings": toy | {"valid_rows": 1}, "force": True, "output": "run"}
+    first = log_of(api.train(digits, max_steps=2, **options))
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    assert log_of(api.train(digits, max_steps=3, **options))[:2] == first

@@ -75,8 +75,10 @@ def bench_scaling(
     `gpu_speed` is how many times as fast as a process here the projection's GPUs are.
     """
     on_gpu = Hardware.choose(device).device.type == "cuda"
-    most = torch.cuda.device_count() if on_gpu else torch.get_num_threads() // (threads or 1)
-    counts = sorted({1, *(procs or (2**power for power in range(max(most, 2).bit_length())))})
+    most = (
+        torch.cuda.device_count() if on_gpu else max(torch.get_num_threads() // (threads or 1), 2)
+    )
+    counts = sorted({1, *(procs or (2**power for power in range(most.bit_length())))})
     runs: dict[int, list[Steps]] = {count: [] for count in counts}
     for _ in range(rounds):
         for count in counts:
@@ -123,7 +125,5 @@ def _measured(count: int, runs: list[Steps], alone: list[Steps]) -> Measured:
     whole, exchange, data = np.sum(
         [[run.seconds.sum(), run.exchange_seconds, run.data_seconds] for run in runs], axis=0
     ).tolist()
-    return Measured(
-        count, statistics.median(run.rate for run in runs), speedup, speedup / count,
-        compute=1 - (exchange + data) / whole, communication=exchange / whole, data_wait=data / whole,
-    )  # fmt: skip
+    rate, shares = statistics.median(run.rate for run in runs), (exchange / whole, data / whole)
+    return Measured(count, rate, speedup, speedup / count, 1 - sum(shares), *shares)

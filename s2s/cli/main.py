@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import logging
 import os
 import signal
 import sys
@@ -63,7 +64,7 @@ def _exit_on_signal(number: int, frame: FrameType | None) -> NoReturn:
 def main() -> NoReturn:
     arguments = sys.argv[1:]
     command = next((f"s2s {word}" for word in arguments if word in COMMANDS), "s2s")
-    log = show_messages(command)
+    log = show_messages(command, logging.DEBUG if "--debug" in arguments else logging.INFO)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _exit_on_signal)
     # By default, idle OpenMP threads spin for so long that they starve the rest on a busy machine.

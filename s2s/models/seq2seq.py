@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
@@ -14,15 +15,16 @@ from s2s import ops
 from s2s.ops import Packed
 from s2s.store.settings import Settings
 
+_IMPOSSIBLE = -1e9
+
 
 @dataclass(frozen=True)
 class Candidates:
-    """Some of the vocabulary, standing in for all of it in a loss."""
+    """A sample of the vocabulary, which stands in for all of it in a loss."""
 
     tokens: Tensor
-    """In rising order, with every target among them."""
     shifts: Tensor
-    """The logarithm of how many tokens each one stands for."""
+    """For every token of the vocabulary, minus the logarithm of its chance of being drawn."""
 
 
 @dataclass(frozen=True)
@@ -54,16 +56,22 @@ class Prediction:
     def loss(
         self, targets: Tensor, smoothing: float, among: Candidates | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Summed over the rows: smoothed, and plain."""
-        weight, bias = self.weight, self.bias
-        if among:
-            tokens, shifts = (part.to(targets.device) for part in (among.tokens, among.shifts))
-            weight, bias = (
-                weight.index_select(0, tokens),
-                shifts if bias is None else bias[tokens] + shifts,
-            )
-            targets = torch.searchsorted(tokens, targets)
-        return ops.active().output_loss(self.features, weight, bias, targets, smoothing)
+        """Summed over the rows: smoothed, and plain. A row chooses `among` those and its target."""
+        output_loss, x = ops.active().output_loss, self.features
+        if not among:
+            return output_loss(x, self.weight, self.bias, targets, smoothing)
+        tokens, shifts = among.tokens.to(x.device), among.shifts.to(x.device)
+        shifts, count = shifts if self.bias is None else shifts + self.bias, len(tokens)
+        # A target that was not drawn takes a last column, which is each row's own.
+        places = torch.full_like(among.shifts, count, dtype=torch.long, device=x.device)
+        places = places.index_copy(0, tokens, torch.arange(count, device=x.device))[targets]
+        undrawn = (places == count).nonzero()[:, 0]
+        needed = torch.cat([tokens, targets[undrawn]])
+        rows, shifts = self.weight.index_select(0, needed), shifts[needed]
+        own = (x.index_select(0, undrawn) * rows[count:]).sum(1) + shifts[count:]
+        own = x.new_full((len(x),), _IMPOSSIBLE).index_copy(0, undrawn, own)
+        weight, bias = F.pad(rows[:count], (0, 0, 0, 1)), F.pad(shifts[:count], (0, 1))
+        return output_loss(x, weight, bias, places, smoothing, own)
 
 
 class DecoderState(Protocol):

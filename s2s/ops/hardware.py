@@ -35,7 +35,7 @@ class Hardware:
             raise S2SError("torch finds no CUDA device; use --device cpu")
         if device == "cuda" and precision.startswith("int"):
             raise S2SError(f"{precision} is for a CPU; leave out --precision or --device")
-        on_cpu = device == "cpu" or precision.startswith("int") or not torch.cuda.is_available()
+        on_cpu = not uses_gpu(device, precision)
         if precision == "auto":
             precision = _best_cpu_precision() if on_cpu else _best_cuda_precision()
         if threads:
@@ -55,6 +55,10 @@ class Hardware:
         if self.device.type == "cuda":
             return f"{torch.cuda.get_device_name()}, {self.precision}"
         return f"CPU, {torch.get_num_threads()} threads, {self.precision}"
+
+
+def uses_gpu(device: str, precision: str) -> bool:
+    return device != "cpu" and not precision.startswith("int") and torch.cuda.is_available()
 
 
 def _current_gpu() -> torch.device:

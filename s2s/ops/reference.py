@@ -141,10 +141,22 @@ class Operations:
         memory[slots] = rows.to(memory.dtype)
 
     def output_loss(
-        self, x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float
+        self,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        targets: Tensor,
+        smoothing: float,
+        last: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Cross-entropy of `x @ weight.T + bias`, summed: smoothed, and plain with no gradient."""
-        log_probs = self._linear(x, weight, bias).log_softmax(-1)
+        """Cross-entropy of `x @ weight.T + bias`, summed: smoothed, and plain with no gradient.
+
+        `last` has a number for each row, which is added to its last logit.
+        """
+        logits = self._linear(x, weight, bias)
+        if last is not None:
+            logits = logits + F.pad(last[:, None], (len(weight) - 1, 0))
+        log_probs = logits.log_softmax(-1)
         plain = F.nll_loss(log_probs, targets, reduction="sum")
         return (1 - smoothing) * plain - smoothing * log_probs.mean(-1).sum(), plain.detach()
 

@@ -1,5 +1,6 @@
 """train: a tokenized dataset to a run, in one process or many."""
 
+import gc
 import json
 import logging
 import math
@@ -15,7 +16,7 @@ from s2s.stages.train_job import Job, open_dataset, section, split_settings
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.settings import flatten, read_settings
 from s2s.training.config import Budget
-from s2s.training.ranks.placement import DEFAULT_TIMEOUT, Node, Rank, placement
+from s2s.training.ranks.placement import DEFAULT_TIMEOUT, Node, Rank, placement, restarts
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,12 @@ def train(
     # Only a string names a preset: a path may have the same name.
     model = (model or named) if isinstance(model, str | None) else str(Path(model).absolute())
     if model == NGRAM:
-        return _count_ngrams(dataset, values, budget, place, output)
+        if isinstance(place, Rank) or place.count > 1:
+            raise S2SError("an n-gram model is counted by one process; start it with no launcher")
+        if budget != Budget() or zero or (procs or 1) > 1 or device == "cuda":
+            log.warning("an n-gram model is counted in one pass on one core, whatever the options")
+        return _count_ngrams(dataset, values, output)
+    force = force and not restarts()
     job = Job(
         os.fspath(dataset), model, json.loads(json.dumps(values, default=str)), max_steps, epochs,
         max_minutes, device, threads, zero, force, os.fspath(output) if output else None,
@@ -78,7 +84,7 @@ def _as_rank(job: Job, rank: Rank, timeout: float) -> str:
         log.error("%s", fault)
         os._exit(2)
 
-    with joined(rank, timeout, end, os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")) as group:
+    with joined(rank, timeout, end, str(restarts())) as group:
         return train_rank(job.within(rank), group)
 
 
@@ -107,24 +113,13 @@ def _in_the_memory_there_is(job: Job, attempt: Callable[[Job], str]) -> str:
         except OutOfMemory as fault:
             smaller = {"micro_batch_tokens": fault.pass_tokens}
         log.warning("out of memory; resuming with micro_batch_tokens=%d", *smaller.values())
+        gc.collect()
         job = replace(job, settings=job.settings | smaller, force=False)
 
 
-def _count_ngrams(
-    dataset: PathLike,
-    values: dict[str, Any],
-    budget: Budget,
-    place: Node | Rank,
-    output: PathLike | None,
-) -> Artifact:
+def _count_ngrams(dataset: PathLike, values: dict[str, Any], output: PathLike | None) -> Artifact:
     from s2s.stages.train_ngram import train_ngram
 
     if others := sorted(key for key in values if not key.startswith("model.")):
         raise S2SError(f"{others[0]}: an n-gram model takes only model.order and model.prune")
-    if (
-        budget != Budget()
-        or place.count > 1
-        or (isinstance(place, Node) and (place.procs or 1) > 1)
-    ):
-        log.warning("an n-gram model is counted in one pass by one process, whatever the budget")
     return train_ngram(Artifact.open(dataset, "dataset"), section(values, "model"), output)

@@ -85,6 +85,7 @@ def train_rank(job: Job, group: Group) -> str:
                 task = type(task).load(checkpoint)
             _set_up(task.network.to(hardware.device), plan.config)
             trainer = Trainer(task, plan.valid_rows, run, schedule, hardware, sharding, group)
+            stack.callback(trainer.close)
             if run:
                 processes = f"{group.size} processes, each " if group.size > 1 else ""
                 run.details |= plan.details | {"hardware": f"{processes}{hardware}"}
@@ -137,6 +138,8 @@ def _plan(job: Job, chosen: TrainConfig, shape: dict[str, Any], sharding: Shardi
 
 def _set_up(network: torch.nn.Module, config: TrainConfig) -> None:
     parameters = dict(network.named_parameters())
+    for parameter in parameters.values():  # It may be mapped from a checkpoint that will be pruned.
+        parameter.data = parameter.data.clone()
     for pattern in config.freeze:
         if not (names := [name for name in parameters if fnmatchcase(name, pattern)]):
             tops = {name.partition(".")[0] + ".*" * ("." in name) for name in parameters}

@@ -1,7 +1,8 @@
-"""Sampled softmax: an update scores its own tokens, and a weighted sample of all the others.
+"""Sampled softmax: each row tells its target from a sample of the vocabulary (Jean et al. 2015).
 
-Each sampled token counts for the inverse of its chance, so the softmax's sum is unbiased (Horvitz
-and Thompson 1952). The sample belongs to the update, and is the same in every process.
+Every logit, the target's too, loses the logarithm of its token's chance of being drawn. The best
+model for that choice is then the best for the whole softmax, provided that the draw knows nothing of
+the text. The sample belongs to the update, and is the same in every process.
 """
 
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from s2s.training.batches import Update
 from s2s.training.config import TrainConfig
 
 # A flatter curve than the counts' own, since a rare word is likely in its few contexts.
-FLATTENING = 0.5
+FLATTENING = 0.6
 
 
 def chances(counts: np.ndarray, samples: int) -> np.ndarray:
@@ -31,15 +32,14 @@ def chances(counts: np.ndarray, samples: int) -> np.ndarray:
 def with_candidates(
     plan: Iterator[Update], table: pa.Table, vocab_size: int, config: TrainConfig
 ) -> Iterator[Update]:
-    """For a plan whose first column, like the table's, holds the tokens."""
+    """The table's first column holds the tokens."""
     counts = np.zeros(vocab_size, np.int64)
     for chunk in table.column(0).chunks:
         counts += np.bincount(chunk.flatten().to_numpy(), minlength=vocab_size)
-    usual = chances(counts, config.softmax_samples)
+    chance = chances(counts, config.softmax_samples)
+    shifts = torch.from_numpy(-np.log(chance)).float()
     for update in plan:
-        place, chance = update.after, usual.copy()
-        chance[update.rows.column(0).flatten().to_numpy()] = 1
+        place = update.after
         random = np.random.default_rng([config.seed, place.epoch, place.window, place.batch, 4])
         tokens = np.flatnonzero(random.random(vocab_size) < chance)
-        shifts = torch.from_numpy(-np.log(chance[tokens])).float()
         yield replace(update, candidates=Candidates(torch.from_numpy(tokens), shifts))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import chain
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
@@ -9,7 +10,16 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, mode
 from s2s.errors import S2SError, unknown_name
 from s2s.store.settings import Settings
 
-OPTIMIZERS = ("muon", "adamw", "adam", "sgd", "adagrad", "rmsprop", "novograd")
+OPTIMIZERS = {
+    "muon": ("momentum", "beta1", "beta2"),
+    "adamw": ("beta1", "beta2"),
+    "adam": ("beta1", "beta2"),
+    "sgd": ("momentum",),
+    "adagrad": (),
+    "rmsprop": ("momentum", "beta2"),
+    "novograd": ("beta1", "beta2"),
+}
+"""The settings that each one reads."""
 SCHEDULES = {
     "linear": ("cooldown", "final_rate"),
     "fixed": (),
@@ -19,7 +29,6 @@ SCHEDULES = {
     "cosine": ("decay_steps", "final_rate"),
     "inverse_sqrt": (),
 }
-"""The settings that each one reads."""
 
 
 def _listed(value: Any) -> Any:
@@ -58,6 +67,8 @@ class TrainConfig(Settings):
     """The decay of the mean squared gradient, in those and RMSProp."""
     weight_decay: float = Field(0.1, ge=0)
     """Of the matrices: decoupled in Muon, AdamW and NovoGrad, and an L2 penalty in the others."""
+    embedding_penalty: float = Field(0, ge=0)
+    """An L2 penalty on the embeddings, in place of their decay. It holds rare tokens back most."""
     clip_norm: float = Field(1.0, ge=0)
     """The largest gradient norm, or 0 for no limit."""
     freeze: Annotated[list[str], BeforeValidator(_listed)] = Field([])
@@ -85,7 +96,7 @@ class TrainConfig(Settings):
     label_smoothing: float = Field(0.1, ge=0, lt=1)
     """The probability spread evenly over the vocabulary."""
     softmax_samples: int = Field(0, ge=0)
-    """For a language model: the tokens that an update scores beside its own, or 0 for all."""
+    """For a language model: how many tokens each target is told from, or 0 for all."""
     batch_tokens: int = Field(2048, ge=1)
     """The most target tokens in an update."""
     micro_batch_tokens: int | None = Field(None, ge=1)
@@ -115,15 +126,15 @@ class TrainConfig(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.optimizer not in OPTIMIZERS:
-            raise unknown_name("optimizer", self.optimizer, OPTIMIZERS)
-        if self.schedule not in SCHEDULES:
-            raise unknown_name("schedule", self.schedule, SCHEDULES)
-        for name in sorted({name for names in SCHEDULES.values() for name in names}):
-            changed = getattr(self, name) != type(self).model_fields[name].default
-            if changed and name not in SCHEDULES[self.schedule]:
-                users = " or ".join(each for each, names in SCHEDULES.items() if name in names)
-                raise ValueError(f"{name} does nothing with schedule={self.schedule}; try {users}")
+        for what, table in [("optimizer", OPTIMIZERS), ("schedule", SCHEDULES)]:
+            if (chosen := getattr(self, what)) not in table:
+                raise unknown_name(what, chosen, table)
+            for name in self._changed(*chain(*table.values())):
+                if name not in table[chosen]:
+                    users = " or ".join(each for each, names in table.items() if name in names)
+                    raise ValueError(f"{name} does nothing with {what}={chosen}; try {users}")
+        if self.window and (names := self._changed("sort_by_length", "max_length")):
+            raise ValueError(f"{names[0]} does nothing on running text; try --set window=0")
         if self.schedule == "piecewise" and not self.milestones:
             raise ValueError("schedule=piecewise needs steps, as in --set milestones=4000,6000")
         # Until the defaults are fitted, a smoothing that the user has not set means nothing.
@@ -133,6 +144,9 @@ class TrainConfig(Settings):
         if self.loss_scale and self.precision != "fp16":
             raise ValueError("loss_scale does nothing without --precision fp16")
         return self
+
+    def _changed(self, *names: str) -> list[str]:
+        return [n for n in names if getattr(self, n) != type(self).model_fields[n].default]
 
     @property
     def streams(self) -> int:

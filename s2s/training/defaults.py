@@ -36,7 +36,7 @@ _RATES = {
     "muon": 5e-3, "adamw": 2e-3, "adam": 2e-3, "sgd": 0.2, "adagrad": 0.02, "rmsprop": 2e-4,
     "novograd": 0.01,
 }  # fmt: skip
-SOFTMAX_SAMPLES = 1000
+SOFTMAX_SAMPLES = 2000
 
 
 def with_window(chosen: TrainConfig, task: Trainable) -> TrainConfig:
@@ -89,8 +89,8 @@ def with_defaults(
         "learning_rate": rate / 10 if fine_tuning else rate,
         "weight_decay": 0.01 if fine_tuning else round(max(decay, 0.01), 2),
         "warmup_steps": 100 if muon or fine_tuning else 1000 * width // 512,
-        "dropout": (0.45 if recurrent else 0.3) if train.tokens < 0.5 * parameters else 0.1,
-        "dropout_epochs": 0 if fine_tuning or "dropout" in given else 6 if recurrent else 15,
+        "dropout": 0.3 if train.tokens < 0.5 * parameters else 0.1,
+        "dropout_epochs": 0 if fine_tuning or "dropout" in given else 4 if recurrent else 15,
         "valid_metric": task.schema.metrics[0] if isinstance(task, Decoding) else LOSS,
         # Validation then takes about a fortieth of the time.
         "valid_every": max(round(40 * valid_tokens / batch_tokens), 100),
@@ -98,7 +98,9 @@ def with_defaults(
     if isinstance(task, Running):  # Smoothing would raise the perplexity.
         fitted |= {"label_smoothing": 0.0}
     if recurrent:
-        fitted |= _for_recurrent(task, exact=fine_tuning or bool(given.get("label_smoothing")))
+        fitted |= _for_recurrent(
+            task, train, fine_tuning, smoothed=bool(given.get("label_smoothing"))
+        )
     if imported:
         fitted |= _for_imported(task)
     if optimizer not in ("muon", "adamw"):  # The fitted decay is for a step of AdamW's size.
@@ -108,11 +110,18 @@ def with_defaults(
     return config
 
 
-def _for_recurrent(task: Trainable, exact: bool) -> dict[str, object]:
-    """Its output layer would be most of its work, unless it is sampled."""
+def _for_recurrent(
+    task: Trainable, train: Census, fine_tuning: bool, smoothed: bool
+) -> dict[str, object]:
     size = task.network.vocab_size
-    samples = 0 if exact or size < 8 * SOFTMAX_SAMPLES else max(SOFTMAX_SAMPLES, size // 16)
-    return {"embedding_rate": 0.75, "softmax_samples": samples}
+    sampled = size >= 4 * SOFTMAX_SAMPLES and not (fine_tuning or smoothed)
+    return {
+        "embedding_rate": 0.75,
+        # A fixed prior on the embeddings, against a loss that is a mean over tokens.
+        "embedding_penalty": 0 if fine_tuning else float(f"{min(90 / train.tokens, 4e-4):.0e}"),
+        # The output layer would otherwise be most of the work.
+        "softmax_samples": max(SOFTMAX_SAMPLES, size // 16) if sampled else 0,
+    }
 
 
 def _check_metric(name: str, task: Trainable) -> None:

@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 import pydantic
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 
 from s2s.errors import S2SError
@@ -25,7 +24,7 @@ from s2s.training.config import TrainConfig
 from s2s.training.optimizers import Optimizer
 from s2s.training.passthrough import deepspeed_config
 from s2s.training.ranks.exchange import SharedGradients
-from s2s.training.ranks.group import Group
+from s2s.training.ranks.group import Group, start_alone
 from s2s.training.task import Trainable
 
 MOST_STAGES = 3
@@ -51,6 +50,9 @@ class Sharding:
                 f"{whole or 'larc'} needs whole tensors, which --zero {self.stage} cuts up; "
                 "use --zero 0, or an optimizer such as adamw"
             )
+        sent_as = deepspeed_config(self.stage, self.extra).get("communication_data_type")
+        if sent_as == "fp16" and config.precision != "fp16":
+            raise S2SError("gradients sent as fp16 need the loss scale of --precision fp16")
 
 
 class _Objective(nn.Module):
@@ -142,6 +144,10 @@ class Engine:
             if self.stage:
                 self._deepspeed.utils.safe_set_full_optimizer_state(parameter, tensor, key)
 
+    def close(self) -> None:
+        """DeepSpeed's hooks would keep all of its memory alive."""
+        self._engine.destroy()
+
     def _moments(self) -> Iterator[tuple[str, Tensor, str]]:
         optimizer = self.optimizer
         for parameter, name in optimizer.names.items():
@@ -159,10 +165,7 @@ class Engine:
         return add
 
     def _initialize(self, network: nn.Module, sharding: Sharding) -> Any:
-        if not dist.is_initialized():  # Alone, it needs no launcher, MPI or open port.
-            os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-            backend = "cpu:gloo,cuda:nccl" if self._device.type == "cuda" else "gloo"
-            dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+        start_alone()
         try:
             return self._deepspeed.initialize(
                 model=_Objective(network),

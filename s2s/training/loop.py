@@ -20,6 +20,7 @@ from s2s.training.engine import Sharding
 from s2s.training.journal import Journal
 from s2s.training.mixing import Epochs
 from s2s.training.ranks.group import Group
+from s2s.training.ranks.placement import RESUMES
 from s2s.training.run import Run
 from s2s.training.schedule import Schedule, State
 from s2s.training.signals import held_signals
@@ -89,9 +90,12 @@ class Trainer:
                     done = schedule.progress(state)
                     show(done or 0, display.status(state, record["loss"], done))
             if stopping and run:
-                log.info("saved at step %d; the same command resumes %s", state.step, run.folder)
+                log.info("%s: saved at step %d; %s", run.folder, state.step, RESUMES)
         if not schedule.finished(state):  # The signal went elsewhere, or its handler let this live.
             raise S2SError(f"training was interrupted at step {state.step}, and is saved")
+
+    def close(self) -> None:
+        self._updater.engine.close()
 
     def _clock(self) -> float:
         """Seconds of training and validation across resumes. Compiling kernels does not count."""

@@ -33,7 +33,8 @@ class Optimizer(torch.optim.Optimizer):
         hidden = [p for p in self.names if p.ndim == 2 and p not in tables]
         groups: list[dict[str, Any]] = [
             {"params": hidden, "muon": config.optimizer == "muon"},
-            {"params": [p for p in self.names if p in tables], "multiple": config.embedding_rate},
+            {"params": [p for p in self.names if p in tables], "multiple": config.embedding_rate}
+            | ({"decay": 0.0, "penalty": penalty} if (penalty := config.embedding_penalty) else {}),
             {"params": [p for p in self.names if p.ndim != 2], "decay": 0.0},
         ]
         defaults = {"lr": 0.0, "multiple": 1.0, "muon": False, "decay": config.weight_decay}
@@ -74,6 +75,11 @@ class Optimizer(torch.optim.Optimizer):
             rate, weights = self._rate * group["multiple"], group["params"]
             step = Step(config, rate, group["decay"], self._number, excess)
             gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
+            if penalty := group.get("penalty"):
+                pairs = zip(weights, gradients, strict=True)
+                gradients = [
+                    gradient.add(weight, alpha=penalty * excess) for weight, gradient in pairs
+                ]
             if config.larc:
                 pairs = zip(weights, gradients, strict=True)
                 gradients = [larc_gradient(weight, gradient, step) for weight, gradient in pairs]

@@ -26,7 +26,15 @@ _REMEDIES = {
     "--zero": ("zero_optimization.stage",),
 }  # fmt: skip
 # These round the weights, delay or approximate the update, or hide the gradient's norm.
-_INEXACT = ("zero_quantized", "zeropp", "zenflow", "reflow", "mics", "compute_grad_norm")
+_INEXACT = (
+    "zero_quantized",
+    "zeropp",
+    "zero_hpz",
+    "zenflow",
+    "reflow",
+    "mics",
+    "compute_grad_norm",
+)
 
 
 def deepspeed_config(stage: int, extra: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,6 +51,8 @@ def deepspeed_config(stage: int, extra: Mapping[str, Any]) -> dict[str, Any]:
     }
     for key, value in _leaves(extra).items():
         _check(key, value)
+        if not stage and key.startswith("zero_optimization."):
+            raise S2SError(f"deepspeed.{key} does nothing without --zero")
         *sections, name = key.split(".")
         section = config
         for part in sections:

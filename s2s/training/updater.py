@@ -45,7 +45,8 @@ class Updater:
         sharding: Sharding,
         group: Group,
     ) -> None:
-        self.pass_tokens = config.micro_batch_tokens or PASS_TOKENS[hardware.device.type]
+        wanted = config.micro_batch_tokens or PASS_TOKENS[hardware.device.type]
+        self.pass_tokens = int(min(group.numbers(wanted)[0]))
         self._task, self._config, self._hardware, self._group = task, config, hardware, group
         self._carried = CarriedState(cast(Running, task), config.streams) if config.window else None
         self.engine = Engine(task, config, sharding, group)
@@ -113,7 +114,7 @@ class Updater:
         if rows == 1:
             raise S2SError(
                 f"out of memory with one row of {tokens} tokens; try --set recompute=true, "
-                "--zero, a smaller model or a lower max_length"
+                "or a new run with --zero, a smaller model or a lower max_length"
             )
         self.pass_tokens = tokens // 2
         if self.engine.stage:  # Part of the gradient has gone into DeepSpeed's buckets.

@@ -23,6 +23,7 @@ from s2s.ops.recurrence import CellKind
 from s2s.store.settings import Settings
 
 _HIGHEST_DROPOUT = 0.9
+_OUTPUT_GAIN = 2.0
 
 
 class RecurrentLmConfig(Settings):
@@ -60,7 +61,6 @@ class RecurrentLm(Seq2Seq):
         cells = [Cell(config.cell, config.hidden, inputs=size) for size in sizes]
         self.layers: Any = nn.ModuleList(cells)
         self.readout = nn.Linear(config.hidden, config.width)
-        self.norm = nn.LayerNorm(config.width)
         self.output = None if config.tied_output else new_embedding(vocab_size, config.width)
         self.state_size = sum(cell.parts for cell in cells) * config.hidden
 
@@ -82,7 +82,8 @@ class RecurrentLm(Seq2Seq):
             outputs = operations.dropout(outputs, rate)
             x = x + outputs if number else outputs
             after += last
-        features = operations.normalize(operations.project(x, self.readout), self.norm)
+        # A norm here would scale for dropout's noise, and so be too sure once that is gone.
+        features = operations.project(x, self.readout) * _OUTPUT_GAIN
         state = torch.cat(after, dim=1).detach().index_select(0, steps.sequences.argsort())
         return Prediction(steps.restore(features), (self.output or self.embedding).weight), state
 

@@ -131,6 +131,7 @@ class OutputLoss(Function):
         x: Tensor,
         weight: Tensor,
         bias: Tensor | None,
+        last: Tensor | None,
         targets: Tensor,
         smoothing: float,
         products: Products,
@@ -140,10 +141,13 @@ class OutputLoss(Function):
         losses = torch.empty(len(x), 2)
         of_x, of_weight = torch.empty(x.shape), torch.empty(weight.shape)
         of_bias = torch.zeros(len(weight)) if ctx.needs_input_grad[2] else None
-        ctx.gradients = of_x, of_weight, of_bias
+        of_last = None if last is None else torch.empty_like(last)
+        ctx.gradients = of_x, of_weight, of_bias, of_last
         for rows, part, logits in _logits_in_parts(
             x.contiguous(), weight_operand, bias, len(weight), products
         ):
+            if last is not None:
+                logits[:, -1] += last[rows]
             softmax.cross_entropy(logits, targets[rows], smoothing, losses[rows])
             if training:
                 slopes = products.operand(logits, varying_rows=True)
@@ -151,6 +155,8 @@ class OutputLoss(Function):
                 products.multiply(slopes, part, of_weight, flip_a=True, add=rows.start > 0)
                 if of_bias is not None:
                     of_bias += logits.sum(0)
+                if of_last is not None:
+                    of_last[rows] = logits[:, -1]
         smoothed, plain = losses[:, 0].sum(), losses[:, 1].sum()
         ctx.mark_non_differentiable(plain)
         return smoothed, plain

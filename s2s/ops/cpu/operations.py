@@ -134,12 +134,18 @@ class CpuOperations(Operations):
         cached.write(memory, slots, rows)
 
     def output_loss(
-        self, x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float
+        self,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        targets: Tensor,
+        smoothing: float,
+        last: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         if int(targets.min()) < 0 or int(targets.max()) >= len(weight):
             raise IndexError("a target is outside the vocabulary")
         return backward.OutputLoss.apply(
-            x, weight, bias, targets, float(smoothing),
+            x, weight, bias, last, targets, float(smoothing),
             self._products, self._operand(weight), torch.is_grad_enabled(),
         )  # fmt: skip
 

@@ -30,6 +30,12 @@ _OF_THE_NETWORK = re.compile("gloo|nccl|connection|socket", re.IGNORECASE)
 _runs = itertools.count()
 
 
+def _clock() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 @dataclass
 class Group:
     """Every process makes the same calls, in the same order. The default is one process alone."""
@@ -43,9 +49,9 @@ class Group:
 
     @contextmanager
     def timed(self) -> Iterator[None]:
-        started, before = time.perf_counter(), self.seconds
+        started, before = _clock(), self.seconds
         yield
-        self.seconds = before + time.perf_counter() - started
+        self.seconds = before + _clock() - started
 
     def add(self, tensor: Tensor) -> Tensor:
         """Make `tensor` the sum of every process's."""
@@ -142,14 +148,23 @@ def _start_collectives(store: dist.Store, rank: Rank, timeout: float) -> None:
     if absent := meeting.wait_for(store, [f"here/{n}" for n in range(rank.count)], timeout):
         raise S2SError(f"process {absent[0]} of {rank.count} did not start within {timeout:g} s")
     address = LOOPBACK if rank.one_machine else store.get(f"here/{rank.count - 1}").decode()
-    for library in ("GLOO", "NCCL"):
-        os.environ.setdefault(f"{library}_SOCKET_IFNAME", meeting.interface_towards(address))
     if torch.cuda.is_available():
         torch.cuda.set_device(rank.local % torch.cuda.device_count())
-    dist.init_process_group(
-        "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo",
-        store=store, rank=rank.number, world_size=rank.count, timeout=_LONGEST_WAIT,
-    )  # fmt: skip
+    _connect(store, rank.number, rank.count, address)
+
+
+def start_alone() -> None:
+    """DeepSpeed needs a process group. This one needs no launcher or MPI."""
+    if not dist.is_initialized():
+        _connect(dist.HashStore(), 0, 1, LOOPBACK)
+
+
+def _connect(store: dist.Store, rank: int, size: int, address: str) -> None:
+    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        if address == LOOPBACK or name not in os.environ:
+            os.environ[name] = meeting.interface_towards(address)
+    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_LONGEST_WAIT)
 
 
 def _first_fault(store: dist.Store, rank: Rank, error: Exception) -> S2SError:
@@ -159,5 +174,6 @@ def _first_fault(store: dist.Store, rank: Rank, error: Exception) -> S2SError:
         isinstance(error, dist.DistError) or _OF_THE_NETWORK.search(str(error))
     ):
         time.sleep(BEAT_SECONDS)  # Whoever started the lost process may know what ended it.
-        return meeting.report(store, S2SError(LOST))
+        said = " ".join(str(error).split())[-300:]
+        return meeting.report(store, S2SError(f"{LOST}\n{said}"))
     return meeting.report(store, S2SError(f"process {rank.number}: {describe(error)}"))

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, replace
@@ -22,9 +23,10 @@ import torch.distributed as dist
 
 from s2s.errors import S2SError
 from s2s.messages import show_messages
+from s2s.ops.hardware import uses_gpu
 from s2s.training.ranks import meeting
 from s2s.training.ranks.group import Group, joined
-from s2s.training.ranks.placement import Master, Node, Rank, threads_for_each
+from s2s.training.ranks.placement import RESUMES, Master, Node, Rank, threads_for_each
 from s2s.training.ranks.watchdog import BEAT_SECONDS, LOST
 from s2s.training.signals import held_signals
 
@@ -36,8 +38,7 @@ _GRACE_SECONDS = 5
 
 def processes_for(node: Node, device: str, precision: str) -> int:
     """How many this machine runs: by default, one for each GPU."""
-    on_cpu = device == "cpu" or precision.startswith("int")
-    gpus = 0 if on_cpu else torch.cuda.device_count()
+    gpus = torch.cuda.device_count() if uses_gpu(device, precision) else 0
     if gpus and (node.procs or 0) > gpus:
         raise S2SError(f"--procs {node.procs}: this machine has {gpus} GPUs; or use --device cpu")
     return node.procs or gpus or 1
@@ -74,9 +75,9 @@ class Launcher:
             said = [json.loads(line) for p in processes for line in p.stdout or ()]
         faults = [meeting.read_fault(each["fault"]) for each in said if "fault" in each]
         if fault or faults:
-            raise fault or min(faults, key=lambda each: str(each) == LOST)
+            raise fault or min(faults, key=lambda each: str(each).startswith(LOST))
         if len(said) < len(processes):
-            raise S2SError("training was interrupted; the same command resumes it")
+            raise S2SError(f"training was interrupted; {RESUMES}")
         return said[0]["result"]
 
     def _meet(self, node: Node, procs: int) -> list[int]:
@@ -145,7 +146,7 @@ class Launcher:
     def _tell_others(self, rank: Rank, code: int) -> S2SError:
         how = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
         hint = ", perhaps for want of memory" if code == -signal.SIGKILL else ""
-        fault = S2SError(f"process {rank.number} {how}{hint}; the same command resumes the run")
+        fault = S2SError(f"process {rank.number} {how}{hint}; {RESUMES}")
         store = dist.PrefixStore(f"s2s/{self._jobs}/0", self._store)
         threading.Thread(target=meeting.report, args=(store, fault), daemon=True).start()
         return fault
@@ -174,6 +175,7 @@ def serve(work: Callable[[dict[str, Any], Group, Rank], Any]) -> NoReturn:
         with joined(rank, order["timeout"], fail, str(order["number"])) as group:
             result = work(order["job"], group, rank)
     except S2SError as fault:
+        logging.getLogger("s2s").debug("%s", traceback.format_exc())
         fail(fault)
     end({"result": result})
 

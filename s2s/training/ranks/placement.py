@@ -11,6 +11,7 @@ DEFAULT_PORT = 29500
 DEFAULT_TIMEOUT = 300.0
 MOST_PROCESSES = 256
 LOOPBACK = "127.0.0.1"
+RESUMES = "the same command resumes the run, without any --force"
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,16 @@ def placement(
     if not 0 <= number < count:
         raise S2SError(f"--node-rank {number}: with --nodes {count}, it runs from 0 to {count - 1}")
     return Node(number, count, place, procs)
+
+
+def restarts() -> int:
+    """How often a scheduler or a launcher has already run this command."""
+    counted_from = {
+        "SLURM_RESTART_COUNT": 0,
+        "TORCHELASTIC_RESTART_COUNT": 0,
+        "AWS_BATCH_JOB_ATTEMPT": 1,
+    }
+    return sum(int(os.environ.get(name, first)) - first for name, first in counted_from.items())
 
 
 def follows_another() -> bool:

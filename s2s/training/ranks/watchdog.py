@@ -12,9 +12,10 @@ import torch.distributed as dist
 
 from s2s.errors import S2SError
 from s2s.training.ranks.meeting import first_fault, report
+from s2s.training.ranks.placement import RESUMES
 
 BEAT_SECONDS = 0.5
-LOST = "lost contact with another process of the run; the same command resumes it"
+LOST = f"lost contact with another process; {RESUMES}"
 
 
 class Watchdog:
@@ -63,6 +64,4 @@ class Watchdog:
                 self._end(self._silence("the first node"))
 
     def _silence(self, who: str) -> S2SError:
-        return S2SError(
-            f"{who} has not answered for {self._timeout:g} s; the same command resumes the run"
-        )
+        return S2SError(f"{who} has not answered for {self._timeout:g} s; {RESUMES}")
