@@ -34,6 +34,7 @@ def test_two_processes_take_the_same_steps_at_every_stage(digits, counting):
     cases = [case(digits, zero=zero) for zero in range(4)]
     cases += [
         case(digits, "muon"),
+        case(digits, "muon", larc=0.001),
         case(digits, "adamw", "fp16", zero=2),
         case(digits, zero=3, recompute=True, freeze="encoder.norm.*"),
         case(digits, zero=3, model="rnnsearch"),

@@ -53,25 +53,20 @@ def test_each_epoch_predicts_every_token_once_after_the_one_before_it(
     assert next(resumed).rows == taken[1].rows
 
 
-def test_the_sampled_softmax_estimates_the_whole_ones_gradient():
-    random, size = np.random.default_rng(0), 400
+def test_the_best_model_for_the_sampled_softmax_is_the_true_one():
+    """Here one context makes a rare token likely. At the truth, the gradient averages to zero."""
+    random, size = np.random.default_rng(0), 200
     counts = (5000 / np.arange(1, size + 1)).astype(int)
-    assert chances(counts, 60).sum() == pytest.approx(60)
+    assert chances(counts, 20).sum() == pytest.approx(20)
     table = pa.table({"ids": [np.repeat(np.arange(size), counts)]})
-    targets = torch.from_numpy(random.choice(size, 30, p=counts / counts.sum()))
-    rows = pa.record_batch({"ids": [targets.tolist()]})
-    torch.manual_seed(0)
-    weight = (0.2 * torch.randn(size, 8)).requires_grad_()
-    prediction = Prediction(torch.randn(30, 8), weight, torch.from_numpy(np.log(counts)).float())
-    plan = (Update(rows, None, Position(batch=step)) for step in range(300))
-    config = TrainConfig(softmax_samples=60)
-    draws = [update.candidates for update in with_candidates(plan, table, size, config)]
-    sampled = sum(prediction.loss(targets, 0.0, each)[0] for each in draws) / len(draws)
-    whole = prediction.loss(targets, 0.0)[0]
-    found, wanted = (torch.autograd.grad(loss, weight)[0] for loss in (sampled, whole))
-    assert max(len(each.tokens) for each in draws) < size / 3
-    assert sampled.item() == pytest.approx(whole.item(), rel=0.005)
-    assert (found - wanted).norm() < 0.02 * wanted.norm()
+    truth = 0.7 * counts / counts.sum() + 0.3 * (np.arange(size) == 150)
+    plan = (Update(None, None, Position(batch=step)) for step in range(400))
+    logits, gradient = torch.tensor(np.log(truth)).float()[:, None].requires_grad_(), 0
+    for update in with_candidates(plan, table, size, TrainConfig(softmax_samples=20)):
+        targets = torch.from_numpy(random.choice(size, 200, p=truth))
+        loss = Prediction(torch.ones(200, 1), logits).loss(targets, 0.0, update.candidates)[0]
+        gradient += torch.autograd.grad(loss, logits)[0] / (200 * 400)
+    assert gradient.abs().max() < 0.015
 
 
 @pytest.mark.parametrize("model", ["lstm", "gru", "rnn"])

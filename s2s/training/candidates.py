@@ -1,8 +1,8 @@
 """Sampled softmax: each row tells its target from a sample of the vocabulary (Jean et al. 2015).
 
 Every logit, the target's too, loses the logarithm of its token's chance of being drawn. The best
-model for that choice is then the best for the whole softmax, provided that the draw knows nothing of
-the text. The sample belongs to the update, and is the same in every process.
+model for that choice is then the best for the whole softmax, provided that the draw knows nothing
+of the text. The sample belongs to the update, and is the same in every process.
 """
 
 from collections.abc import Iterator

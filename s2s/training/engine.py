@@ -86,10 +86,12 @@ class Engine:
             self._prepare_zero()
         elif group.size == 1:
             self._engine.enable_backward_allreduce = False  # It would only copy.
-        elif not sharding.extra and (shared := SharedGradients.of(group, list(optimizer.names))):
-            self._engine.allreduce_gradients, self._multiple = self._at_step(shared.add), 1
         else:
-            self._engine.allreduce_gradients = self._at_step(self._engine.allreduce_gradients)
+            shared = None if sharding.extra else SharedGradients.of(group, list(optimizer.names))
+            add = shared.add if shared else self._engine.allreduce_gradients
+            self._engine.allreduce_gradients = self._at_step(add)
+            self._multiple = 1 if shared else group.size
+            optimizer.share_out(in_memory=shared is not None)
 
     def accumulate(
         self, compute: Callable[[], tuple[Tensor, ...]], weight: float

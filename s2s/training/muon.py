@@ -1,13 +1,10 @@
 """Muon (Jordan et al. 2024), scaled as in Liu et al. 2025 to take AdamW's learning rates."""
 
 import math
-from collections.abc import Sequence
 
 from torch import Tensor
 
 from s2s import ops
-from s2s.training.ranks.exchange import SharedWork
-from s2s.training.ranks.group import Group
 from s2s.training.rules import Step
 
 # Each (a, b, c) maps a singular value s to a*s + b*s**3 + c*s**5.
@@ -34,36 +31,18 @@ def orthogonalize(matrix: Tensor) -> Tensor:
     return x
 
 
-class Muon:
-    """Each matrix is orthogonalized by one process, which hands the result to the others."""
-
-    def __init__(self, weights: Sequence[Tensor], stacked: Sequence[int], group: Group) -> None:
-        """`stacked` says how many matrices lie one above another in each weight."""
-        self._weights, self._stacked = weights, stacked
-        like = self._matrices(weights)
-        costs = [min(m.shape) ** 2 * (2 * max(m.shape) + min(m.shape)) for m in like]
-        self._shared = SharedWork(group, like, costs) if group.size > 1 else None
-
-    def apply(self, gradients: Sequence[Tensor], means: Sequence[Tensor], step: Step) -> None:
-        matrices, gradients, means = map(self._matrices, (self._weights, gradients, means))
-        momentum, shared = step.config.momentum, self._shared
-        for number, (gradient, mean) in enumerate(zip(gradients, means, strict=True)):
-            gradient = gradient if step.excess == 1 else gradient / step.excess
-            mean.lerp_(gradient, 1 - momentum)
-            if not shared:
-                _move(matrices[number], orthogonalize(gradient.lerp(mean, momentum)), step)
-            elif number in shared.own:
-                shared.tensors[number].copy_(orthogonalize(gradient.lerp(mean, momentum)))
-        if shared:
-            shared.exchange()
-            for matrix, direction in zip(matrices, shared.tensors, strict=True):
-                _move(matrix, direction, step)
-
-    def _matrices(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        pairs = zip(tensors, self._stacked, strict=True)
-        return [matrix for tensor, count in pairs for matrix in tensor.detach().chunk(count)]
+def cost(matrix: Tensor) -> int:
+    """The multiplications that `orthogonalize` takes."""
+    short, long = sorted(matrix.shape)
+    return len(NEWTON_SCHULZ) * short**2 * (2 * long + short)
 
 
-def _move(matrix: Tensor, direction: Tensor, step: Step) -> None:
+def look_ahead(gradient: Tensor, mean: Tensor, step: Step) -> Tensor:
+    """Update the mean gradient, and return what is to be orthogonalized (Nesterov's momentum)."""
+    gradient = gradient if step.excess == 1 else gradient / step.excess
+    return gradient.lerp(mean.lerp_(gradient, 1 - step.config.momentum), step.config.momentum)
+
+
+def move(matrix: Tensor, direction: Tensor, step: Step) -> None:
     matrix.mul_(1 - step.rate * step.decay)
     matrix.add_(direction, alpha=-step.rate * 0.2 * math.sqrt(max(matrix.shape)))

@@ -12,10 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from s2s.models.seq2seq import Seq2Seq
+from s2s.training import muon
 from s2s.training.config import TrainConfig
-from s2s.training.muon import Muon
+from s2s.training.ranks.exchange import Results, divide, keep_one_copy
 from s2s.training.ranks.group import Group
 from s2s.training.rules import RULES, Moments, Step, larc_gradient
+
+# What a rule takes for each weight, in the units of `muon.cost`.
+_RULE_COST = 150
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -39,11 +43,31 @@ class Optimizer(torch.optim.Optimizer):
         ]
         defaults = {"lr": 0.0, "multiple": 1.0, "muon": False, "decay": config.weight_decay}
         super().__init__([each for each in groups if each["params"]], defaults)
-        self._for_muon = set(hidden if config.optimizer == "muon" else ())
         stacked = network.stacked_weights()
-        self._muon = (
-            Muon(hidden, [stacked.get(p, 1) for p in hidden], group) if self._for_muon else None
-        )
+        self._for_muon = {p: stacked.get(p, 1) for p in hidden if config.optimizer == "muon"}
+        self._group = group
+        self._results: Results | None = None
+        self._others_tensors: set[Tensor] = set()
+        self._others_matrices: set[int] = set()
+
+    def share_out(self, in_memory: bool) -> None:
+        """At stage 0, give each of Muon's matrices to one process.
+
+        Processes that can share memory keep one copy of the weights and the state, and so can
+        divide all the work. Others send each other Muon's results.
+        """
+        group, matrices = self._group, self._matrices(list(self._for_muon))
+        held = [each for p in self.names for each in (p, *self.moments(p).values())]
+        # LARC reads a whole tensor, of which another process might be moving a part.
+        one_copy = in_memory and not self.config.larc and keep_one_copy(group, held)
+        rest = [p for p in self.names if one_copy and p not in self._for_muon]
+        costs = [*map(muon.cost, matrices), *(_RULE_COST * p.numel() for p in rest)]
+        shares = divide(costs, group.size)
+        self._others_matrices = set(range(len(matrices))) - set(shares[group.rank])
+        numbered = enumerate(rest, len(matrices))
+        self._others_tensors = {p for number, p in numbered if number not in shares[group.rank]}
+        if matrices and not one_copy:
+            self._results = Results(group, matrices, shares)
 
     def moments(self, weight: Tensor) -> Moments:
         """Its state, which starts as zeros."""
@@ -72,22 +96,47 @@ class Optimizer(torch.optim.Optimizer):
         config = self.config
         excess = self._scale * (max(norm / config.clip_norm, 1) if config.clip_norm else 1)
         for group in self.param_groups:
-            rate, weights = self._rate * group["multiple"], group["params"]
-            step = Step(config, rate, group["decay"], self._number, excess)
-            gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
-            if penalty := group.get("penalty"):
-                pairs = zip(weights, gradients, strict=True)
-                gradients = [
-                    gradient.add(weight, alpha=penalty * excess) for weight, gradient in pairs
-                ]
-            if config.larc:
-                pairs = zip(weights, gradients, strict=True)
-                gradients = [larc_gradient(weight, gradient, step) for weight, gradient in pairs]
-            if self._muon and group["muon"]:
-                self._muon.apply(gradients, [self.moments(w)["mean"] for w in weights], step)
+            step = Step(
+                config, self._rate * group["multiple"], group["decay"], self._number, excess
+            )
+            weights = [weight for weight in group["params"] if weight not in self._others_tensors]
+            gradients = [self._gradient(w, group.get("penalty", 0), step) for w in weights]
+            if group["muon"]:
+                self._muon(gradients, step)
                 continue
             for weight, gradient in zip(weights, gradients, strict=True):
                 self.rule.apply(weight, gradient, self.moments(weight), step)
+
+    def _gradient(self, weight: Tensor, penalty: float, step: Step) -> Tensor:
+        gradient = torch.zeros_like(weight) if weight.grad is None else weight.grad
+        if penalty:
+            gradient = gradient.add(weight, alpha=penalty * step.excess)
+        return larc_gradient(weight, gradient, step) if self.config.larc else gradient
+
+    def _muon(self, gradients: list[Tensor], step: Step) -> None:
+        weights, results = list(self._for_muon), self._results
+        means = [self.moments(weight)["mean"] for weight in weights]
+        matrices, gradients, means = map(self._matrices, (weights, gradients, means))
+        for number, matrix in enumerate(matrices):
+            if number not in self._others_matrices:
+                direction = muon.orthogonalize(
+                    muon.look_ahead(gradients[number], means[number], step)
+                )
+                if results:
+                    results.tensors[number].copy_(direction)
+                else:
+                    muon.move(matrix, direction, step)
+            elif results:  # Each process has its own copy of the mean to keep up.
+                muon.look_ahead(gradients[number], means[number], step)
+        if results:
+            results.exchange()
+            for matrix, direction in zip(matrices, results.tensors, strict=True):
+                muon.move(matrix, direction, step)
+
+    def _matrices(self, tensors: list[Tensor]) -> list[Tensor]:
+        """Views of tensors like Muon's weights, of which each may hold several matrices."""
+        pairs = zip(tensors, self._for_muon.values(), strict=True)
+        return [matrix for tensor, count in pairs for matrix in tensor.detach().chunk(count)]
 
     def _whole_norm(self) -> float:
         gradients = [p.grad.flatten() for p in self.names if p.grad is not None]
