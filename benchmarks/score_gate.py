@@ -1,6 +1,6 @@
 """How often the gate fails, in a seeded simulation on the outputs of real WMT22 systems.
 
-    python benchmarks/score_gate.py WMT22_FOLDER [--trials 1000]
+    python benchmarks/score_gate.py WMT22_FOLDER [--trials 1000] [--level]
 
 Each trial draws a new test set from the 2,037 sentences. Two real systems exchange each output with
 a chance that leaves them a known true distance apart, and as unlike each other as they really are.
@@ -76,6 +76,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wmt22", type=Path)
     parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--level", action="store_true", help="only the default gate's false alarms")
     options = parser.parse_args()
     simulation = Simulation(options.wmt22)
 
@@ -83,7 +84,11 @@ def main():
         margin = 1.96 * (rate * (1 - rate) / options.trials) ** 0.5
         print(f"{' '.join(metrics)}: {case}, the gate fails {rate:.1%} ± {margin:.1%}")
 
-    for metrics in (["bleu"], ["bleu", "chrf"]):
+    default = ["bleu", "chrf"]
+    if options.level:
+        show(default, "1 equally good", simulation.false_alarms(default, 1, options.trials))
+        return
+    for metrics in (["bleu"], default):
         for systems in (1, 2):
             rate = simulation.false_alarms(metrics, systems, options.trials)
             show(metrics, f"{systems} equally good", rate)

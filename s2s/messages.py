@@ -4,13 +4,26 @@ import logging
 import re
 import sys
 
-# Control characters, line separators and the marks that reverse the direction of text.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# Controls, line separators, marks that reverse the direction of text, and what XML cannot hold.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# The first character of `::error::`, and of `##[error]` or `##vso[`, which act anywhere in a line.
+_CI_COMMAND = re.compile(r"(?<!\S):(?=:.+?::)|#(?=#\w*\[)")
+# The bytes of a file's name that the locale could not decode. They are written back as they came.
+_UNDECODED = "".join(map(chr, range(0xDC80, 0xDD00)))
 
 
-def printable(text: str) -> str:
-    """`text` with whatever a terminal would act on spelt as a JSON escape."""
-    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+def printable(text: str, keep: str = "") -> str:
+    """`text` with whatever a terminal or a browser would act on spelt as a JSON escape."""
+    return _UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else _escape(found), text)
+
+
+def loggable(line: str) -> str:
+    """`line` as `printable` gives it, and with nothing that a CI system takes for a command."""
+    return _CI_COMMAND.sub(_escape, printable(line, keep=_UNDECODED))
+
+
+def _escape(found: re.Match[str]) -> str:
+    return f"\\u{ord(found[0]):04x}"
 
 
 class _Messages(logging.Handler):
@@ -22,7 +35,7 @@ class _Messages(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-        message = "\n".join(map(printable, record.getMessage().split("\n")))
+        message = "\n".join(map(loggable, record.getMessage().split("\n")))
         sys.stderr.write(f"{self.command}: {level}{message}\n")
 
 

@@ -5,6 +5,7 @@ import math
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import click
 import numpy as np
 import pytest
 
@@ -12,6 +13,7 @@ from s2s import S2SError
 from s2s.bench.baseline import Baseline
 from s2s.bench.noise import PRIOR_RUNS, change
 from s2s.bench.result import Measure, Result
+from s2s.cli.bench_report import reported
 
 
 def result(speed=1000.0, memory=500.0, samples=(), latency=10.0, **fields):
@@ -25,7 +27,7 @@ def result(speed=1000.0, memory=500.0, samples=(), latency=10.0, **fields):
 
 
 def failure_rate(runs, between, slowdown=0.0, trials=600):
-    """Each run has its own luck, and its three passes vary by a further 3%."""
+    """Of exit 1 or 2. Each run has its own luck, and its three passes vary by a further 3%."""
     draw = np.random.default_rng(0)
 
     def run(scale):
@@ -34,7 +36,8 @@ def failure_rate(runs, between, slowdown=0.0, trials=600):
         return result(np.median(passes), 500 * luck[2], passes, 10 * luck[1])
 
     baselines = (Baseline("old", [run(1) for _ in range(runs)]) for _ in range(trials))
-    return sum(bool(it.compare(run(1 - slowdown)).failed) for it in baselines) / trials
+    compared = (it.compare(run(1 - slowdown)) for it in baselines)
+    return sum(bool(it.failed or it.too_noisy) for it in compared) / trials
 
 
 @pytest.mark.parametrize(("runs", "between"), [(1, 0.07), (1, 0.09), (5, 0.07), (20, 0.09)])
@@ -68,7 +71,22 @@ def test_each_measure_has_its_direction_its_noise_and_the_tolerance():
     assert replace(gate, tolerance=60).compare(worse).failed == ["latency"]
     assert replace(gate, noise=2).compare(result(speed=850)).failed == ["speed"]
     assert gate.compare(result(speed=700, samples=[690, 700, 710])).failed == ["speed"]
-    assert gate.compare(result(speed=700, samples=[400, 700, 1100])).failed == []
+
+
+@pytest.mark.parametrize(
+    ("passes", "options", "code"),
+    [
+        ([1000, 650, 450], [], 2),
+        ([660, 650, 640], [], 1),
+        ([1000, 650, 450], ["--tolerance", "40"], 0),
+        ([1500, 1000, 450], [], 0),
+    ],
+)
+def test_an_erratic_run_does_not_pass_by_its_own_spread(passes, options, code, monkeypatch):
+    monkeypatch.setattr("s2s.cli.bench_report.emit", lambda *lines: None)
+    Path("old").write_text(json.dumps(asdict(result())))
+    command = click.command("decode")(reported(lambda: (result(passes[1], samples=passes), [])))
+    assert command.main(["--baseline", "old", *options], standalone_mode=False) == code
 
 
 def test_only_runs_of_the_same_workload_count_and_first_those_on_the_same_hardware():

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -77,6 +78,53 @@ def test_what_cannot_be_made_again_stays():
     mean = make("mean", "model", model=checkpoint)
     shutil.rmtree(checkpoint.path)
     assert survivors(mean, make("imported", "model"), older_than=0) == [True, True]
+
+
+def test_a_dataset_whose_input_is_gone_is_the_only_copy():
+    raw = make("raw")
+    tokens = make("tokens", dataset=raw)
+    shutil.rmtree(raw.path)
+    assert survivors(tokens, older_than=0) == [True]
+
+
+@pytest.mark.parametrize("run", ["my-run", "runs/first"])
+@pytest.mark.parametrize("work", [WORK, "../big/disk/s2s-work"])
+def test_the_work_folder_may_move_behind_a_link(run, work, monkeypatch):
+    Path("project").mkdir(), Path("big/disk").mkdir(parents=True)
+    monkeypatch.chdir("project")
+    tokens, other = make("tokens"), make("other")
+    start_run(run, tokens)
+    WORK.symlink_to(WORK.rename("../big/disk/s2s-work"))
+    if work == WORK:  # Then the run is found from the link, even if that has moved since.
+        monkeypatch.chdir(Path.cwd().rename("../renamed").resolve())
+    assert survivors(tokens, other, work=work, older_than=0) == [True, False]
+
+
+@pytest.mark.parametrize("closed", ["far", "far/model", "far/model/manifest.json"])
+def test_a_user_that_cannot_be_read_is_not_taken_for_absent(closed, monkeypatch, caplog):
+    user = os.geteuid()
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own is closed to other users.
+        Path(folder).chmod(0o777)
+        monkeypatch.chdir(folder)
+        os.seteuid(user or 65534)  # Nothing is closed to root.
+        try:
+            tokens = make("tokens")
+            make("model", "model", "far/model", dataset=tokens)
+            Path("beside").mkdir(0)
+            assert survivors(tokens, older_than=0) == [True]
+            Path(closed).chmod(0)
+            with pytest.raises(S2SError, match="permission denied"):
+                stage.clean(older_than=0, delete=True)
+            assert [entry.path.exists() for entry in stage.clean()] == [True]
+            assert "permission denied" in caplog.text
+        finally:
+            os.seteuid(user)
+
+
+def test_keep_takes_every_piped_path(s2s):
+    first, second, other = make("first"), make("second"), make("other")
+    s2s("clean", "--delete", "--older-than", 0, "--keep", "-", stdin=f"{first}\n{second}\n")
+    assert [it.path.exists() for it in (first, second, other)] == [True, True, False]
 
 
 @pytest.mark.parametrize("renamed", ["far", "far/away", "far/away/run"])

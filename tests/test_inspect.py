@@ -15,6 +15,7 @@ from s2s.errors import S2SError
 from s2s.stages.inspect import inspect, rows
 from s2s.stages.inspect_hashes import verify
 from s2s.store.artifact import RUN_MANIFEST
+from s2s.store.lock import writer_lock
 from s2s.store.publish import Recipe, publish
 from s2s.store.shards import ShardWriter
 
@@ -164,6 +165,21 @@ def test_verify_finds_a_flipped_bit_in_any_input(s2s):
     shutil.rmtree("tokens")
     report = json.loads(s2s("inspect", "--verify", "--json", stdin="model\n").stdout)
     assert (report["ok"], [it["status"] for it in report["checks"]]) == (True, ["ok", "gone"])
+
+
+def test_verify_checks_every_piped_path(s2s):
+    model("good"), flip_a_bit(model("bad").path / "weights")
+    assert "bad" in s2s("inspect", "-", "--verify", stdin="good\nbad\n", code=1).stdout
+
+
+def test_only_a_run_that_is_training_may_lack_a_listed_checkpoint():
+    run = Path("run")
+    run.mkdir()
+    manifest = Recipe("train", 1, "run", "translate").manifest(run)
+    replace(manifest, details={"checkpoints": [{"step": 8}]}).write(run, RUN_MANIFEST)
+    with writer_lock(run):
+        assert [it.status for it in verify(run)] == ["ok", "gone"]
+    assert [it.status for it in verify(run)] == ["ok", "damaged"]
 
 
 def test_verify_covers_a_runs_checkpoints_and_says_what_has_no_hash():

@@ -46,6 +46,7 @@ def test_runs_are_compared_by_the_settings_that_differ(s2s):
     run("x/run", log, seed=1, rate=0.00100001, **{"model.width": 256})
     run("y/run", [*log, {"step": 4, "brand_new": 7}], seed=1, rate=0.00100002)
     assert s2s("inspect", "--html", "page.html", stdin="x/run\ny/run\n").stdout == ""
+    assert "is not a report" in s2s("inspect", "x/run", "--html", "x/run/log.jsonl", code=2).stderr
     page = Path("page.html").read_text()
     assert cells(body(page).findall(".//table")[1]) == [
         ["", "x/run", "y/run"],

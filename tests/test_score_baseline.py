@@ -85,6 +85,11 @@ def test_p_values_equal_those_of_every_possible_swap():
     assert Resampling(resamples=40_000).test([pair, pair])[0] == [found, found]
 
 
+def test_the_real_outputs_count_as_one_of_the_swaps():
+    pair = Pair(lambda totals: totals[..., 0], True, np.zeros((60, 1)), np.ones((60, 1)))
+    assert Resampling(resamples=100).test([pair])[0] == [(1 / 101,) * 3]
+
+
 def test_the_level_holds_over_unrelated_metrics_and_several_systems():
     def macro_f1(totals):  # A metric that the table lacks: hits and guesses plus truths, by label.
         return ratio(2 * totals[..., :3], totals[..., 3:], 0).mean(-1)
@@ -184,6 +189,7 @@ def test_a_gate_that_could_not_fail_does_not_pass_a_drop(caplog):
         ({"baseline": ""}, "path is empty"),
         ({"baseline": "absent.jsonl"}, "no such file"),
         ({"save_baseline": "ref"}, "is not a baseline"),
+        ({"save_baseline": "-"}, "takes a file"),
     ],
 )
 def test_options_that_would_weaken_the_gate_are_refused(options, message):
@@ -211,6 +217,13 @@ def test_a_failing_run_leaves_the_baseline_alone_and_a_passing_one_moves_it():
     assert Path("saved").read_bytes() == before
     score("ref", "ref", baseline="saved", save_baseline="saved")
     assert not score("old", "ref", baseline="saved")[0].passed
+
+
+def test_an_output_that_names_the_format_is_no_baseline():
+    rows = [json.dumps({"model": "s2s-baseline", "output": line}) for line in noisy(0.2)]
+    assert score("bad", "ref", baseline=write("old.jsonl", rows))[0].regressions
+    with pytest.raises(S2SError, match="is not a baseline"):
+        score("bad", "ref", save_baseline="old.jsonl")
 
 
 def test_unlike_baselines_are_refused():

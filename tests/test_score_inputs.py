@@ -108,6 +108,55 @@ def test_shards_are_one_system():
         score([*parts, "hyp"], "ref", shards=True)
     with pytest.raises(S2SError, match="has no ids"):
         score(write("plain", HEARD), "ref", shards=True)
+    with pytest.raises(S2SError, match="said: has no ids, and --shards"):
+        score(parts, write("said", SAID), shards=True, format="kaldi", ref_format="lines")
+    whole = [json.dumps({"id": id_, "output": "a", "ref": "a"}) for id_ in IDS]
+    parts = write("a.jsonl", whole[::2]), write("b.jsonl", whole[1::2])
+    with pytest.raises(S2SError, match="kinds: has no ids, and --shards"):
+        score(parts, shards=True, by=[f"kind={write('kinds', 'wxyz')}"])
+
+
+def records(name, **fields):
+    rows = zip(*fields.values(), strict=True)
+    return write(name, [json.dumps(dict(zip(fields, row, strict=True))) for row in rows])
+
+
+def test_a_copy_of_the_reference_is_not_taken_for_the_output():
+    ref = records("ref", id=IDS, text=SAID)
+    with pytest.raises(S2SError, match="may be in 'transcription'; name"):
+        wer(records("hyp", id=IDS, text=SAID, seconds=[1.5] * 4, transcription=HEARD), ref)
+    assert wer(records("hyp", id=IDS, text=SAID, seconds=[1.5] * 4), ref).score == 0
+    assert wer(records("hyp", id=IDS, output=SAID, note=HEARD), ref).score == 0
+    assert wer(records("hyp", id=IDS, text=[*SAID[:3], ""], note=HEARD), ref).score > 0
+
+
+def test_recordings_joined_by_id_may_lie_in_other_folders():
+    here, there = ([f"{mount}{id_}.wav" for id_ in IDS] for mount in ("/mnt/a/", "D:\\data\\"))
+    ref = records("ref", id=IDS, text=SAID, audio_filepath=here)
+    assert wer(records("hyp", id=IDS, output=SAID, audio_filepath=there), ref).score == 0
+    for fields in [{"id": IDS, "audio_filepath": there[::-1]}, {"audio_filepath": there}]:
+        with pytest.raises(S2SError, match="differs in its input"):
+            wer(records("hyp", output=SAID, **fields), ref)
+
+
+def test_a_value_in_an_error_stays_on_its_line():
+    hyp = records("hyp", output=["a"], target_lang=["\n::error::x"])
+    with pytest.raises(S2SError, match=r"\(de, \\u000a::error::x\)"):
+        score(hyp, records("ref", text=["a"], target_lang=["de"]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tokenize": "13", "metrics": ["chrf"]}, "--tokenize applies to BLEU"),
+        ({"split": "valid"}, "--split chooses"),
+        ({"ref_format": "kaldi"}, "--ref-format describes"),
+        ({"alpha": 0.05}, "--alpha gates nothing"),
+    ],
+)
+def test_options_that_would_do_nothing_are_refused(options, message):
+    with pytest.raises(S2SError, match=message):
+        score(records("both", output=HEARD, ref=SAID), **options)
 
 
 def test_jsonl_can_hold_its_own_references():
@@ -208,15 +257,31 @@ def test_perplexities_and_bits_per_byte(s2s):
     assert report.scores["perplexity"].signature.startswith("unit:char|")
 
 
-def test_an_artifact_of_scored_lines_equals_its_jsonl():
+def test_options_for_text_are_refused_with_probabilities():
+    for option in ("lowercase", "confusions"):
+        with pytest.raises(S2SError, match=f"leave out --{option}"):
+            score(scored("lm", SAID), **{option: 1})
+    assert score("lm", confusions=None)[0].confusions == []
+
+
+def test_unknown_words_get_a_warning(caplog):
+    fields = {"log_prob": [-6.0] * 4, "token_count": [5] * 4, "context": ["line"] * 4}
+    score(records("lm", text=SAID, unknown_words=[0] * 4, **fields))
+    assert "unknown" not in caplog.text
+    score(records("lm", id=IDS, text=SAID, unknown_words=[2, 0, 1, 0], **fields))
+    assert "lm: 3 of 11 words are unknown" in caplog.text
+
+
+def test_an_artifact_of_scored_lines_equals_its_jsonl(caplog):
     def fill(draft):
         draft.details["context"] = "running"
         with ShardWriter(draft, "test") as writer:
             columns = {"id": IDS, "text": SAID, "log_prob": [-6.0] * 4, "token_count": [5] * 4}
-            writer.write(pa.record_batch(columns))
+            writer.write(pa.record_batch(columns | {"unknown_words": [1] * 4}))
 
     artifact = publish(Recipe("decode", 1, "hypotheses", "lm"), "decoded", fill)
     assert score(artifact)[0].scores == score(scored("lm", SAID, context="running"))[0].scores
+    assert "decoded: 4 of 11 words are unknown" in caplog.text
 
 
 def test_language_models_are_gated_and_unlike_ones_refused():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -15,11 +16,17 @@ from markdown_it import MarkdownIt
 from packaging.requirements import Requirement
 
 import s2s as api
+from s2s.messages import loggable
 from s2s.metrics.gates import Gate
 from s2s.report.aligned import aligned_lines
+from s2s.report.files import check_outputs, write_report
+from s2s.store.uses import noted_places
 
 ROOT = Path(__file__).parents[1]
-AWKWARD = "<script>x</script> ``` | [a](b) @someone &amp; ]]> \x1b[2J\x00\ufffe </details>"
+BASELINE = ROOT / "tests/digits_baseline.jsonl"
+AWKWARD = (
+    "<script>x</script> ``` | [a](b) @someone &amp; ]]> \x1b[2J\x00\ufffe </details> ##[error]"
+)
 GOOD = [f"der Hund Nummer {number} läuft weg" for number in range(30)]
 BAD = [line.replace("Hund", "Kater") for line in GOOD]
 
@@ -63,6 +70,8 @@ def test_users_text_stays_text_in_every_format(s2s):
     )
     assert "bleu went from 100.00 to " in done.stderr
     assert "\x1b" not in done.stdout
+    assert "##[" not in done.stdout
+    check_outputs({"junit": "r/r.xml", "markdown": "r/r.md", "html": "r/r.html"})
     assert not any(line.strip().startswith("::") for line in done.stdout.splitlines())
 
     suites = ElementTree.parse("r/r.xml").getroot()
@@ -82,6 +91,13 @@ def test_users_text_stays_text_in_every_format(s2s):
         assert "::error::<script>x</script> ``` | [a](b) @someone &amp;" in parsed.text
 
 
+def test_no_line_of_a_log_holds_a_ci_command():
+    for line in ["::error::a", " \u00a0::set-output name=a::b", "a ###[error]", "a##vso[task.b]"]:
+        assert not re.search(r"^\s*::|##(vso)?\[", loggable(line))
+        assert json.loads(f'"{loggable(line)}"') == line
+    assert loggable("## std::a::b at ::1") == "## std::a::b at ::1"
+
+
 def test_json_is_keyed_by_metric(s2s):
     files = write("new", BAD), "--ref", write("ref", GOOD), "--baseline", write("old", GOOD)
     options = "--metric", "wer", "--max", "wer=20", "--tolerance", "wer=17", "--by", "length"
@@ -93,9 +109,29 @@ def test_json_is_keyed_by_metric(s2s):
     assert found["examples"][0]["edits"][1] == ["substitution", ["Hund"], ["Kater"]]
 
 
-def test_a_report_never_replaces_an_input_and_no_baseline_is_ignored(s2s):
+def test_where_a_report_may_be_written(monkeypatch):
+    write("page", ["<!DOCTYPE html>"]), write("empty", []), Path("link").symlink_to("empty")
+    for outputs, message in [
+        ({"html": "page"}, "is not a report from --html"),
+        ({"junit": "empty", "html": "link"}, "both write"),
+        ({"json": "-", "markdown": "/dev/stdout"}, "both write"),
+        ({"html": "."}, "takes a file"),
+    ]:
+        with pytest.raises(api.S2SError, match=message):
+            check_outputs(outputs)
+    check_outputs({"junit": os.devnull, "markdown": os.devnull, "html": "empty"})
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", write("summary", ["Built."]))
+    check_outputs({"markdown": "summary"})
+    write_report("summary", "Scored.\n")
+    assert Path("summary").read_text() == "Built.\nScored.\n"
+
+
+def test_a_report_never_replaces_another_file_and_no_baseline_is_ignored(s2s):
     files = write("new", BAD), "--ref", write("ref", GOOD)
-    assert "is also an input" in s2s("score", *files, "--html", "./ref", code=2).stderr
+    assert "is not a report" in s2s("score", "--html", write("a", BAD), *files, code=2).stderr
+    both = "--save-baseline", "x", "--junit", "./x"
+    assert "both write" in s2s("score", *files, *both, code=2).stderr
+    assert s2s("score", *files, "--html", "-").stdout.endswith("</html>\n")
     twice = "--baseline", "ref", "--baseline", "new"
     assert "takes one system" in s2s("score", *files, *twice, code=2).stderr
 
@@ -114,7 +150,7 @@ def test_the_shell_example_and_the_workflows_steps():
     write("eval/test.de", GOOD), write("eval/test.en", GOOD), write("bad", BAD)
     gate = f"'{ROOT}/examples/ci/gate.sh' %s eval/test.de eval/baseline.jsonl"
     shell(gate % "bad", code=2)
-    shell(gate % "eval/test.de", ACCEPT="1")
+    shell(f"{gate % 'eval/test.de'} --tolerance 0.3 --alpha 0.01", ACCEPT="1")
     shell(gate % "bad", code=1)
     assert ElementTree.parse("reports/score.xml").getroot().get("failures") == "2"
 
@@ -140,14 +176,21 @@ def test_scorings_requirements_are_the_projects_and_are_all_that_it_imports(s2s)
 
 
 def test_the_gate_on_a_small_model(trained):
+    """To move the baseline, give the first call `save_baseline=BASELINE` once.
+
+    Other processors round otherwise, and so train another model, as another seed would. With
+    sclite's alignment, the signature names no library's version.
+    """
+    gate = {"baseline": BASELINE, "align": "sclite", "tolerance": 10}
+    assert api.score(api.decode(trained), **gate)[0].passed
+    assert api.score(api.decode(trained, max_length=3), **gate)[0].regressions == ["wer"]
+
+
+def test_the_shards_of_a_decode_are_gated_as_one_and_leave_no_trace(trained):
     api.score(api.decode(trained), save_baseline="baseline.jsonl")
-    floor = [Gate("min", "bleu", 80)]
-    [report] = api.score(api.decode(trained, beam=1), baseline="baseline.jsonl", gates=floor)
-    assert report.passed
     shards = [api.decode(trained, shard=f"{number}/2") for number in (1, 0)]
     [report] = api.score(shards, baseline="baseline.jsonl")
     assert report.scores["bleu"].baseline.verdict == "same"
     with pytest.raises(api.S2SError, match="missing: shard 0/2"):
-        api.score(shards[0], gates=floor)
-    [report] = api.score(api.decode(trained, max_length=3), baseline="baseline.jsonl")
-    assert report.regressions == ["bleu", "chrf"]
+        api.score(shards[0], gates=[Gate("min", "bleu", 80)])
+    assert noted_places(Path("s2s-work")) == []

@@ -27,6 +27,8 @@ class Comparison:
     changes: dict[str, Change]
     failed: list[str]
     """The measures that got worse, significantly and by more than the tolerance."""
+    too_noisy: list[str]
+    """Those that would have failed but for the new run's own spread. They have not passed."""
     baseline_runs: int
     hardware_differences: list[str]
 
@@ -35,8 +37,9 @@ class Comparison:
 class Baseline:
     """Percentages are those of `--tolerance` and `--noise`.
 
-    >>> Baseline.read("speed.json", "decode").compare(bench_decode("my-model")).failed
-    []
+    >>> found = Baseline.read("speed.json", "decode").compare(bench_decode("my-model"))
+    >>> found.failed, found.too_noisy
+    ([], [])
     """
 
     name: str
@@ -98,12 +101,13 @@ class Baseline:
             measure = new.measures[name]
             assumed = MEMORY_NOISE_PERCENT if measure.kind == "memory" else self.noise
             changes[name] = change(found, measure, assumed / 100, level)
-        failed = [
-            name
-            for name, it in changes.items()
-            if it.worse_percent > max(it.noise_percent, self.tolerance)
-        ]
-        return Comparison(changes, failed, len(runs), _differences(_place(nearest), _place(new)))
+        failed: list[str] = []
+        too_noisy: list[str] = []
+        for name, it in changes.items():
+            if it.worse_percent > max(it.steady_noise_percent, self.tolerance):
+                (failed if it.worse_percent > it.noise_percent else too_noisy).append(name)
+        hardware = _differences(_place(nearest), _place(new))
+        return Comparison(changes, failed, too_noisy, len(runs), hardware)
 
 
 def _documents(text: str) -> Iterator[Any]:

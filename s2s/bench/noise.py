@@ -29,6 +29,8 @@ class Change:
     """By how much a rate fell, or time or memory rose. Negative for an improvement."""
     noise_percent: float
     """The least `worse_percent` that would be significant."""
+    steady_noise_percent: float
+    """The same, had this run been no more erratic than the baseline's."""
     p_value: float
 
 
@@ -39,17 +41,23 @@ def change(old: Sequence[Measure], new: Measure, assumed: float, level: float) -
     squares = variance(logs) * (len(old) - 1) if len(old) > 1 else 0.0
     per_run = (PRIOR_RUNS * (assumed**2 + within) + squares) / freedom
     # The baseline's mean is uncertain too, and this run may have been more disturbed than those.
-    error = math.sqrt(per_run * (1 + 1 / len(old)) + max(_variance_within(new) - within, 0))
+    steady = per_run * (1 + 1 / len(old))
+    error = math.sqrt(steady + max(_variance_within(new) - within, 0))
     worse = -1 if new.kind == "rate" else 1
     shift = math.log(new.value) - fmean(logs)
     angles, tails = _student(freedom)
-    least = math.sqrt(freedom) * math.tan(np.interp(-level, -tails, angles)) * error
+    critical = math.sqrt(freedom) * math.tan(np.interp(-level, -tails, angles))
     angle = math.atan2(worse * shift, error * math.sqrt(freedom))
+
+    def least(error: float) -> float:
+        return 100 * worse * math.expm1(min(worse * critical * error, 50))
+
     return Change(
         baseline=math.exp(fmean(logs)),
         value=new.value,
         worse_percent=100 * worse * math.expm1(shift),
-        noise_percent=100 * worse * math.expm1(min(worse * least, 50)),
+        noise_percent=least(error),
+        steady_noise_percent=least(math.sqrt(steady)),
         p_value=float(np.interp(angle, angles, tails)),
     )
 

@@ -62,7 +62,7 @@ def reported(command: Callable[..., Report]) -> Callable[..., None]:
             emit(*([json.dumps(fields)] if as_json else [*columns(table), *_changes(compared)]))
         if compared:
             _explain(compared)
-            click.get_current_context().exit(1 if compared.failed else 0)
+            click.get_current_context().exit(1 if compared.failed else 2 * bool(compared.too_noisy))
 
     for option in reversed(_OPTIONS):
         option(report)
@@ -74,10 +74,11 @@ def _changes(compared: "Comparison | None") -> list[str]:
         return []
     runs = compared.baseline_runs
     rows = [["", f"baseline ({runs} run{'s' * (runs > 1)})", "now", "worse by", "noise", ""]]
+    marks = dict.fromkeys(compared.failed, "FAILED") | dict.fromkeys(compared.too_noisy, "NOISY")
     for name, it in compared.changes.items():
         figures = [f"{x:,.0f}" if x >= 1000 else f"{x:#.4g}" for x in (it.baseline, it.value)]
         percents = [f"{x:.1f}%" for x in (it.worse_percent, it.noise_percent)]
-        rows.append([name, *figures, *percents, "FAILED" if name in compared.failed else "ok"])
+        rows.append([name, *figures, *percents, marks.get(name, "ok")])
     return ["", *columns(rows, {1, 2, 3, 4})]
 
 
@@ -92,6 +93,12 @@ def _explain(compared: "Comparison") -> None:
             log.error(
                 "%s is %.1f%% worse than the baseline, and noise explains %.1f%%",
                 name, it.worse_percent, it.noise_percent,
+            )  # fmt: skip
+        elif name in compared.too_noisy:
+            log.error(
+                "%s is %.1f%% worse than the baseline, but this run is too noisy to judge; "
+                "measure again, for longer or on a quiet machine",
+                name, it.worse_percent,
             )  # fmt: skip
         elif it.noise_percent > BLUNT_PERCENT:
             log.warning(

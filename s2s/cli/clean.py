@@ -8,7 +8,8 @@ import click
 
 from s2s.cli.layout import columns
 from s2s.cli.options import Command, Many, json_option
-from s2s.cli.pipe import artifact_path, emit
+from s2s.cli.pipe import artifact_path, artifact_paths, emit
+from s2s.messages import loggable
 
 log = logging.getLogger(__name__)
 
@@ -33,15 +34,18 @@ def clean(
 
     from s2s.stages import clean as stage
 
+    work = work if work is None else artifact_path(work)
+    piped = artifact_paths() if "-" in keep else []
     entries = stage.clean(
-        work if work is None else artifact_path(work),
+        work,
         older_than=stage.DAYS if older_than is None else older_than,
-        keep=[artifact_path(path) for path in keep],
+        keep=[*piped, *(artifact_path(path) for path in keep if path != "-")],
         delete=delete,
     )
     fate = "deleted" if delete else "unused"
     if as_json:
-        emit(json.dumps({"deleted": delete, "entries": [*map(asdict, entries)]}, default=str))
+        report = {"deleted": delete, "entries": [*map(asdict, entries)]}
+        emit(loggable(json.dumps(report, default=str)))
     elif entries:
         fates = [f"kept: {it.kept}" if it.kept else fate for it in entries]
         rows = [

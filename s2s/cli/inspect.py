@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,7 +13,7 @@ import click
 from s2s.cli.layout import columns
 from s2s.cli.options import Command, json_option
 from s2s.cli.pipe import artifact_path, artifact_paths, emit, emits_to_terminal
-from s2s.messages import printable
+from s2s.messages import loggable
 from s2s.stages.inspect_values import abridged, is_records, records_table, size, spelt
 
 if TYPE_CHECKING:
@@ -60,10 +59,9 @@ def inspect(
 
     from s2s.stages import inspect as stage
 
-    if artifacts or not (verify or html):
-        paths = [artifact_path(artifact) for artifact in artifacts or [None]]
-    else:
-        paths = artifact_paths()
+    paths = []
+    for artifact in artifacts or ["-"]:
+        paths += artifact_paths() if artifact == "-" else [artifact_path(artifact)]
     if html is not None:
         _write_page(paths, html)
     elif verify:
@@ -82,14 +80,14 @@ def inspect(
 
 
 def _write_page(paths: list[str], file: str) -> None:
+    from s2s.report.files import STDOUT, check_outputs, write_report
     from s2s.stages.inspect_page import inspect_page
 
-    if file == "-":
+    check_outputs({"html": file})
+    if file in STDOUT:
         emit(inspect_page(paths).rstrip())
-    elif Path(file).is_dir():
-        raise click.UsageError(f"--html takes a file to write, and {file!r} is a folder")
     else:
-        Path(file).write_text(inspect_page(paths), encoding="utf-8")
+        write_report(file, inspect_page(paths))
         log.info("wrote %s", file)
 
 
@@ -101,7 +99,7 @@ def _verify(path: str, as_json: bool) -> bool:
     if as_json:
         emit(_json({"path": checks[0].path, "ok": passed, "checks": [*map(asdict, checks)]}))
     else:
-        emit(*(printable(line) for check in checks for line in _verdict(check)))
+        emit(*(loggable(line) for check in checks for line in _verdict(check)))
     if any(check.status == "damaged" for check in checks):
         log.error("restore what is damaged from a copy, or delete its folder and make it again")
     return passed
@@ -126,7 +124,7 @@ def _show_rows(rows: Iterator["Row"]) -> None:
 
 
 def _json(value: Any) -> str:
-    return printable(json.dumps(_finite(value), ensure_ascii=False, default=str))
+    return loggable(json.dumps(_finite(value), ensure_ascii=False, default=str))
 
 
 def _finite(value: Any) -> Any:
@@ -162,7 +160,7 @@ def _summary(found: "Description") -> list[str]:
     for title, body in sections.items():
         if body:
             lines += ["", title, *_indented(body)]
-    return [printable(line) for line in lines]
+    return [loggable(line) for line in lines]
 
 
 def _lineage(origins: list["Origin"], shown: set[str]) -> list[str]:

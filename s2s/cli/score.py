@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +16,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# How many examples or confusions are shown unasked: on a page, and elsewhere with a baseline.
-_ON_A_PAGE, _ELSEWHERE = 20, 3
+_EXAMPLES_WITH_A_BASELINE = 3
 
 _FORMATS = {
     "table": "s2s.cli.score_table:as_table",
@@ -27,8 +25,6 @@ _FORMATS = {
     "markdown": "s2s.report.score_markdown:as_markdown",
     "html": "s2s.report.score_html:as_html",
 }
-
-_report_file: dict[str, Any] = {"type": click.Path(dir_okay=False), "metavar": "FILE"}
 
 
 @click.command(cls=Command)
@@ -63,7 +59,9 @@ _report_file: dict[str, Any] = {"type": click.Path(dir_okay=False), "metavar": "
     help="A drop of up to X points passes.  [default: 0]",
 )
 @click.option("--save-baseline", metavar="FILE", help="Write a baseline, unless a gate fails.")
-@click.option("--alpha", default=0.05, show_default=True, help="The chance of a false alarm.")
+@click.option(
+    "--alpha", type=float, metavar="P", help="The chance of a false alarm.  [default: 0.05]"
+)
 @click.option("--resamples", default=1000, show_default=True, metavar="N")
 @click.option("--resample-by", metavar="COLUMN", help="Keep a speaker's or document's rows as one.")
 @click.option("--seed", default=0, show_default=True, metavar="N", help="Of the resampling.")
@@ -83,9 +81,9 @@ _report_file: dict[str, Any] = {"type": click.Path(dir_okay=False), "metavar": "
     "--confusions", type=int, metavar="N", help="Show the commonest errors.  [default: 20 in HTML]"
 )
 @json_option
-@click.option("--junit", help="Write JUnit XML.", **_report_file)
-@click.option("--markdown", help="Write a summary for a pull request.", **_report_file)
-@click.option("--html", help="Write a page with word-level differences.", **_report_file)
+@click.option("--junit", metavar="FILE", help="Write JUnit XML.")
+@click.option("--markdown", metavar="FILE", help="Write a summary for a pull request.")
+@click.option("--html", metavar="FILE", help="Write a page with word-level differences.")
 @click.option("--format", metavar="NAME", help="lines, kaldi, trn or jsonl.  [default: detected]")
 @click.option("--ref-format", metavar="NAME", help="Of the references, if it is another.")
 @click.option("--shards", is_flag=True, help="The HYP files are parts of one output, with ids.")
@@ -124,7 +122,6 @@ def score(
     maxima: tuple[str, ...],
     baseline: tuple[str, ...],
     tolerance: tuple[str, ...],
-    by: tuple[str, ...],
     examples: int | None,
     confusions: int | None,
     as_json: bool,
@@ -141,8 +138,9 @@ def score(
       s2s score new.de --ref test.de --baseline old.de --html report.html
     """
     from s2s.metrics.gates import Gate, Tolerance
+    from s2s.report.files import BASELINE, STDOUT, check_outputs, write_report
     from s2s.report.summary import checks
-    from s2s.stages.score import check_outputs, score
+    from s2s.stages.score import ON_A_PAGE, score
 
     gates = [Gate.parse("min", text) for text in minima]
     gates += [Gate.parse("max", text) for text in maxima]
@@ -152,19 +150,19 @@ def score(
         require_piped_input()
     files = {kind: options.pop(kind) for kind in ("junit", "markdown", "html")}
     files = {kind: path for kind, path in files.items() if path is not None}
-    columns = [column.partition("=")[2] for column in (*by, options["resample_by"] or "")]
-    check_outputs(files.values(), [*hypotheses, *references, *baseline, *filter(None, columns)])
-    shown = _ELSEWHERE * bool(baseline) if examples is None else examples
-    on_page = _ON_A_PAGE * ("html" in files)
+    outputs = {"json": "-" if as_json else None, BASELINE: options["save_baseline"], **files}
+    check_outputs({option: path for option, path in outputs.items() if path is not None})
+    if as_json or not set(STDOUT) & set(files.values()):
+        files["json" if as_json else "table"] = "-"
+    shown = _EXAMPLES_WITH_A_BASELINE * bool(baseline) if examples is None else examples
     reports = score(
         hypotheses or "-",
         references,
         gates=gates,
         baseline=baseline[0] if baseline else None,
         tolerance=Tolerance.parse(tolerance),
-        by=by,
-        examples=max(shown, on_page) if examples is None else examples,
-        confusions=on_page if confusions is None else confusions,
+        examples=ON_A_PAGE if examples is None and "html" in files else shown,
+        confusions=confusions if "html" in files else confusions or 0,
         **options,
     )
     brief = [
@@ -173,9 +171,10 @@ def score(
     ]
     for kind, path in files.items():
         text = _render(kind, reports if kind == "html" else brief)
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(text, encoding="utf-8")
-    emit(_render("json" if as_json else "table", brief))
+        if path in STDOUT:
+            emit(text.rstrip("\n"))
+        else:
+            write_report(path, text)
     for report in reports:
         for check in checks(report):
             if not check.passed:

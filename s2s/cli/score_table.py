@@ -3,20 +3,22 @@
 from collections.abc import Iterator, Sequence
 
 from s2s.cli.layout import columns
+from s2s.messages import loggable
 from s2s.metrics.results import Report
 from s2s.report import summary
-from s2s.report.aligned import aligned_lines, one_line
+from s2s.report.aligned import aligned_lines, excerpt
 
 
 def as_table(reports: Sequence[Report]) -> str:
-    return "\n".join(_sections(reports))
+    return "\n".join(map(loggable, _sections(reports)))
 
 
 def _sections(reports: Sequence[Report]) -> Iterator[str]:
     scores, signatures = summary.scores(reports), summary.signatures(reports)
     if baseline := reports[0].baseline:
         yield from _lines(scores)
-        yield from ["", f"Baseline: {one_line(baseline)}", summary.legend(reports) or ""]
+        yield from ["", f"Baseline: {excerpt(baseline)}"]
+        yield from (summary.legend(reports) or "").splitlines()
         yield from columns(list(signatures.items()))
     else:
         metric = scores.header.index("metric")
@@ -25,19 +27,15 @@ def _sections(reports: Sequence[Report]) -> Iterator[str]:
     for table in summary.details(reports):
         yield from ["", *_lines(table)]
     for report in reports:
-        suffix = f" in {one_line(report.system)}" if len(reports) > 1 else ""
+        suffix = f" in {excerpt(report.system)}" if len(reports) > 1 else ""
         if report.examples:
             yield from ["", f"{summary.examples_title(report)}{suffix}:"]
         for example in report.examples:
-            yield from ["", one_line(summary.example_title(report, example))]
+            yield from ["", excerpt(summary.example_title(report, example))]
             yield from aligned_lines(example)
         if report.confusions:
             table = summary.confusions(report)
-            # Counts first: a CI system could take users' text that starts a line for a command.
-            order = [1, 0, 3, 2, 5, 4]
-            rows = [[row[place] for place in order] for row in [table.header, *table.rows]]
-            rows = [[row[0] or "-", *row[1:]] for row in rows]
-            yield from ["", f"{table.title}{suffix}:", *columns(rows, {0, 2, 4})]
+            yield from ["", f"{table.title}{suffix}:", *_lines(table)]
 
 
 def _lines(table: summary.Table) -> list[str]:

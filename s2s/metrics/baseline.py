@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from s2s.store.lines import DECOMPRESSORS
 FORMAT = "s2s-baseline"
 FORMAT_VERSION = 1
 
+_FIRST_KEY = re.compile(rf'[\s\[{{]*"format"\s*:\s*"{FORMAT}"')
 _AGAIN = "write it again with --save-baseline"
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -37,7 +39,7 @@ class Baseline:
     def recognizes(file: InputFile) -> bool:
         """Even if it was reformatted, or holds the marks of a merge conflict."""
         with suppress(S2SError):  # A system's output may be in another encoding.
-            return any(f'"{FORMAT}"' in line for line in islice(file.lines("utf-8"), 3))
+            return any(map(_FIRST_KEY.match, islice(file.lines("utf-8"), 3)))
         return False
 
     @classmethod

@@ -19,7 +19,8 @@ FORMATS = ("lines", "kaldi", "trn", "jsonl")
 _OUTPUTS = ("output", "hypothesis", "hyp", "prediction", "pred_text", "text")
 _REFERENCES = ("reference", "references", "ref", "target", "text")
 _IDS = ("id", "utt_id")
-_INPUTS = ("source", "audio_filepath")
+_AUDIO = "audio_filepath"
+_INPUTS = ("source", _AUDIO)
 
 _SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".trn": "trn"}
 # Read as lines, these would have their markup or their other columns scored.
@@ -164,9 +165,20 @@ def _records(
         for where, line in _filled_lines(file, encoding):
             yield segment(parse_record(line, where), where)
 
-    references = count if reference else 0
+    known = {*_REFERENCES, *_IDS, *_INPUTS, *columns}
+    others = [k for k, v in first.items() if k not in known and not isinstance(v, int | float)]
     return Segments(
-        file.name, rows, read, bool(id_), references, list(first), context, "jsonl", file=file
+        file.name,
+        rows,
+        read,
+        keyed=bool(id_),
+        references=count if reference else 0,
+        columns=list(first),
+        context=context,
+        format="jsonl",
+        file=file,
+        inputs_are_paths=input_ == _AUDIO,
+        other_texts=others if output == "text" and not context else (),
     )
 
 

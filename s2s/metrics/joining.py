@@ -23,6 +23,11 @@ def joined(sides: Sequence[Segments], encoding: str, stack: ExitStack) -> list[S
             f"{guessed.name} seems to have ids, as {guessed.format} files do, but {plain.name} "
             "does not; say what each is with --format and --ref-format (lines, kaldi or trn)"
         )
+    if plain and (first.in_shards or (plain is first and any(side.in_shards for side in sides))):
+        raise S2SError(
+            f"{plain.name}: has no ids, and --shards gives rows in no known order; "
+            "give it ids, or put the shards' rows in its order in one file"
+        )
     ordered = list(sides)
     if any(not side.artifact for side in keyed) or (first.keyed and keyed[1:]):
         index = _Index(stack)
@@ -59,6 +64,7 @@ def concatenated(shards: Sequence[Segments]) -> Segments:
         read=lambda: chain.from_iterable(shard.read() for shard in shards),
         artifact=None,
         file=None,
+        in_shards=len(shards) > 1,
     )
 
 

@@ -12,6 +12,7 @@ from s2s.schema import LOG_PROB, TOKEN_COUNT
 
 CONTEXTS = ("line", "running")
 """Lines are scored apart, or as one running text."""
+UNKNOWN_WORDS = "unknown_words"
 
 # Log-probabilities are summed in millionths of a nat, which are whole numbers.
 _STEPS = 10**6
@@ -23,6 +24,8 @@ class Likelihood(NamedTuple):
 
     log_prob: float
     token_count: int
+    unknown_words: int = 0
+    """Those that it scored as its unknown token."""
 
     @classmethod
     def of(cls, record: Mapping[str, Any], where: str) -> "Likelihood":
@@ -34,7 +37,9 @@ class Likelihood(NamedTuple):
             )
         if type(tokens) is not int or not 0 < tokens < 2**31:
             raise S2SError(f"{where}: token_count is {tokens!r:.40}; it must be 1 or more")
-        return cls(log_prob, tokens)
+        if type(unknown := record.get(UNKNOWN_WORDS) or 0) is not int or unknown < 0:
+            raise S2SError(f"{where}: {UNKNOWN_WORDS} is {unknown!r:.40}; it must be 0 or more")
+        return cls(log_prob, tokens, unknown)
 
 
 class Perplexity:

@@ -6,12 +6,14 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from s2s.errors import S2SError
+from s2s.messages import printable
 from s2s.metrics.scripts import Script, ScriptCensus
 from s2s.metrics.segments import Segment, Segments
-from s2s.metrics.symptoms import Symptoms
+from s2s.metrics.symptoms import Symptoms, UnknownWords
 from s2s.schema import TaskSchema
 
 log = logging.getLogger(__name__)
@@ -52,8 +54,12 @@ class Panel:
     def reference_sides(self) -> Sequence[Segments]:
         return self.references or [next(side for side in self.systems if side.references)]
 
+    @property
+    def _sides(self) -> list[Segments]:
+        return [*self.references, *self.systems, *self.columns]
+
     def rows(self) -> Iterator[Row]:
-        sides = [*self.references, *self.systems, *self.columns]
+        sides = self._sides
         start, end = len(self.references), len(self.references) + len(self.systems)
         annotated = any(side.columns for side in sides)
         for number, row in enumerate(zip(*(side.read() for side in sides), strict=True), 1):
@@ -81,8 +87,8 @@ class Panel:
     def _annotations(
         self, number: int, row: Sequence[Segment]
     ) -> tuple[str | None, dict[str, str], str]:
-        inputs = {" ".join(segment.input.split()) for segment in row if segment.input is not None}
-        if len(inputs) > 1:
+        inputs = [" ".join(segment.input.split()) for segment in row if segment.input is not None]
+        if len(set(inputs)) > 1 and not self._are_one_file(inputs):
             raise self._unlike(number, "input")
         columns: dict[str, str] = {}
         for segment in row:
@@ -93,11 +99,16 @@ class Panel:
         group = "-".join(labels) if columns.keys() & self.schema.groups else ""
         return next(iter(inputs), None), columns, group
 
+    def _are_one_file(self, inputs: Sequence[str]) -> bool:
+        """Where ids join the rows, a recording may lie in another folder on each machine."""
+        joined = sum(side.keyed and side.inputs_are_paths for side in self._sides)
+        names = {PureWindowsPath(path).name for path in inputs}  # It splits at both slashes.
+        return joined >= len(inputs) and len(names) == 1
+
     def _unlike(self, number: int, what: str) -> S2SError:
-        sides = [*self.references, *self.systems, *self.columns]
-        names = " and ".join(side.name for side in sides if side.columns)
+        names = " and ".join(side.name for side in self._sides if side.columns)
         return S2SError(
-            f"row {number:,} of {names} differs in its {what}, so they do not compare; "
+            f"row {number:,} of {names} differs in its {printable(what)}, so they do not compare; "
             "give outputs and references of one test set"
         )
 
@@ -114,12 +125,16 @@ class Survey:
         self.groups: Counter[str] = Counter()
         censuses: dict[str, ScriptCensus] = defaultdict(ScriptCensus)
         languages, with_text, digest = {}, set(), hashlib.sha256()
-        symptoms = [Symptoms() for side in panel.systems if not side.context]
+        symptoms = [UnknownWords() if side.context else Symptoms() for side in panel.systems]
+        echoes = {place: side for place, side in enumerate(panel.systems) if side.other_texts}
         for row in panel.rows():
             self.groups[row.group] += 1
             languages[row.group] = language or row.columns.get(panel.schema.language or "")
-            for own, output in zip(symptoms, row.outputs, strict=False):
-                own.add(output.text, row.references[0])
+            for own, output in zip(symptoms, row.outputs, strict=True):
+                own.add(output, row.references[0])
+            for place in list(echoes):
+                if row.outputs[place].text.split() not in map(str.split, row.references):
+                    del echoes[place]
             for reference in sorted(row.references):
                 digest.update(f"{len(reference)}:{reference}".encode())
                 censuses[row.group].add(reference)
@@ -129,8 +144,13 @@ class Survey:
         for group in languages.keys() - with_text:
             which = f"every {group} reference" if len(languages) > 1 else "every reference"
             name = panel.reference_sides[0].name
-            raise S2SError(f"{name}: {which} is empty, so no score is defined")
-        for own, side in zip(symptoms, panel.systems, strict=False):
+            raise S2SError(f"{name}: {printable(which)} is empty, so no score is defined")
+        for side in echoes.values():
+            raise S2SError(
+                f"{side.name}: 'text' equals the reference in every row, so the output may be in "
+                f"{' or '.join(map(repr, side.other_texts)):.200}; name its field 'output'"
+            )
+        for own, side in zip(symptoms, panel.systems, strict=True):
             for warning in own.warnings(side.name):
                 log.warning("%s", warning)
         self.scripts: dict[str, Script] = {

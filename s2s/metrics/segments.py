@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from s2s.errors import S2SError
-from s2s.metrics.likelihood import CONTEXTS, Likelihood
+from s2s.metrics.likelihood import CONTEXTS, UNKNOWN_WORDS, Likelihood
 from s2s.schema import ID, LOG_PROB, OUTPUT, SPLITS, TOKEN_COUNT, schema_of
 from s2s.store.artifact import Artifact
 from s2s.store.inputs import InputFile
@@ -43,6 +43,11 @@ class Segments:
     artifact: Artifact | None = None
     split: str | None = None
     file: InputFile | None = None
+    in_shards: bool = False
+    """Whether it came from several files, so that the order of its rows means nothing."""
+    inputs_are_paths: bool = False
+    other_texts: Collection[str] = ()
+    """Where `text` was taken for the output: the other fields that could be it."""
 
 
 def hypotheses_of(artifact: Artifact, split: str | None, columns: Collection[str]) -> Segments:
@@ -96,7 +101,8 @@ def _rows(
     schema = schema_of(artifact.manifest.task)
     if needed not in present:
         raise S2SError(f"{artifact}: has no {needed} column, so it cannot be scored")
-    wanted = {ID, needed, TOKEN_COUNT, schema.input, schema.reference, *columns} & set(present)
+    useful = {ID, needed, TOKEN_COUNT, UNKNOWN_WORDS, schema.input, schema.reference, *columns}
+    wanted = useful & set(present)
     with_references = schema.reference in present
 
     def read() -> Iterator[Segment]:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from unicodedata import is_normalized
 
+from s2s.metrics.segments import Segment
+
 _BPE_MARK = re.compile(r"@@(\s|$)")
 _NUMBER = re.compile(r"\d{3,}\s")
 
@@ -61,10 +63,10 @@ class Symptoms:
         self._rows = 0
         self._found: dict[_Symptom, tuple[int, int]] = {}  # First row, and number of rows.
 
-    def add(self, hypothesis: str, reference: str) -> None:
+    def add(self, output: Segment, reference: str) -> None:
         self._rows += 1
         for symptom in _SYMPTOMS:
-            if symptom.shows_in(hypothesis, reference):
+            if symptom.shows_in(output.text, reference):
                 first, count = self._found.get(symptom, (self._rows, 0))
                 self._found[symptom] = first, count + 1
 
@@ -75,3 +77,21 @@ class Symptoms:
                     f"{name}:{first}: {symptom.description} in {count:,} of {self._rows:,} rows; "
                     f"{symptom.remedy}, or the scores will be too {symptom.effect}"
                 )
+
+
+class UnknownWords:
+    """The same for a language model, which pays less for an unknown token than to spell a word."""
+
+    def __init__(self) -> None:
+        self._unknown = self._words = 0
+
+    def add(self, output: Segment, reference: str) -> None:
+        self._unknown += output.likelihood.unknown_words if output.likelihood else 0
+        self._words += len(reference.split())
+
+    def warnings(self, name: str) -> Iterator[str]:
+        if self._unknown:
+            yield (
+                f"{name}: {self._unknown:,} of {self._words:,} words are unknown to the model, so "
+                "its scores compare only with those of models that have the same vocabulary"
+            )

@@ -8,9 +8,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from s2s.messages import printable
 from s2s.metrics.alignment import Edit
 from s2s.metrics.results import Example
-from s2s.report.page import visible
 from s2s.report.summary import unit_pairs
 
 WIDTH = 88
@@ -20,16 +20,16 @@ _MAX_CHARACTERS = 2000
 def aligned_lines(example: Example) -> Iterator[str]:
     """No line starts with users' text, which a CI system could take for a command."""
     if example.input is not None:
-        yield _labelled("input", one_line(example.input))
+        yield _labelled("input", excerpt(example.input))
     if example.output is None:
-        yield _labelled("text", one_line(example.references[0]))
+        yield _labelled("text", excerpt(example.references[0]))
     if example.baseline_output is not None:
-        yield _labelled("baseline", one_line(example.baseline_output))
+        yield _labelled("baseline", excerpt(example.baseline_output))
     yield from _columns(example.edits, example.gap)
 
 
-def one_line(text: str) -> str:
-    shown = visible(" ".join(text[:_MAX_CHARACTERS].split()))
+def excerpt(text: str) -> str:
+    shown = printable(" ".join(text[:_MAX_CHARACTERS].split()))
     return shown + "…" * (len(text) > _MAX_CHARACTERS)
 
 
@@ -39,7 +39,7 @@ def _columns(edits: Sequence[Edit], gap: str) -> Iterator[str]:
     blocks: list[list[list[str]]] = []
     used = WIDTH
     for kind, *sides in unit_pairs(edits):
-        sides = [visible(side[:_MAX_CHARACTERS]) for side in sides]
+        sides = [printable(side[:_MAX_CHARACTERS]) for side in sides]
         size = max(*map(cell_len, sides), 1)
         cells = [*(side or "*" * size for side in sides), kind[0].upper() * (kind != "equal")]
         if used + size > WIDTH:

@@ -7,8 +7,9 @@
 import base64
 import hashlib
 import html
-import re
 from collections.abc import Collection, Iterable, Sequence
+
+from s2s.messages import printable
 
 
 class Html(str):
@@ -16,11 +17,6 @@ class Html(str):
 
 
 Content = str | int | float | Iterable["Content"] | None
-
-# What a browser would drop, act on or fail to encode: controls, direction overrides, surrogates.
-_UNPRINTABLE = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
 
 _STYLE = """
 :root { color-scheme: light dark; --text: #1c2128; --muted: #59636e; --page: #fff;
@@ -48,11 +44,6 @@ thead th { color: var(--muted); font-weight: 600; }
 .good { color: var(--good); }
 .bad { color: var(--bad); }
 """
-
-
-def visible(text: str) -> str:
-    """`text` with whatever a page or an XML file cannot hold spelt as a JSON escape."""
-    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def markup(*content: Content) -> Html:
@@ -98,6 +89,7 @@ def page(title: str, body: Content, style: str = "") -> str:
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
     return (
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+        '<meta name="generator" content="s2s">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f"{element('title', title)}\n<style>{sheet}</style>\n</head>\n"
@@ -114,4 +106,4 @@ def _render(content: Content) -> str:
 
 
 def _escape(text: str) -> str:
-    return html.escape(visible(text))
+    return html.escape(printable(text, keep="\t\n"))

@@ -6,7 +6,7 @@ from itertools import groupby
 from s2s.metrics.alignment import Edit
 from s2s.metrics.results import Example, Report
 from s2s.report import summary
-from s2s.report.aligned import one_line
+from s2s.report.aligned import excerpt
 from s2s.report.page import Content, Html, element, page, table
 
 _STYLE = """
@@ -114,9 +114,9 @@ def _system(report: Report, named: bool) -> Iterator[Content]:
 
 
 def _example(report: Report, example: Example) -> Html:
-    lines: list[tuple[str, Content]] = [("input", one_line(example.input))] if example.input else []
+    lines: list[tuple[str, Content]] = [("input", excerpt(example.input))] if example.input else []
     label = "text" if example.output is None else "reference"
-    lines += [(label, one_line(reference)) for reference in example.references]
+    lines += [(label, excerpt(reference)) for reference in example.references]
     if example.baseline_output is not None:
         lines.append(("baseline", _differences(example.baseline_edits, example.gap)))
     if example.output is not None:

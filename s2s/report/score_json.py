@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from s2s.messages import loggable
 from s2s.metrics.results import Example, Part, Report
 
 
@@ -15,7 +16,7 @@ def as_json(reports: Sequence[Report]) -> str:
         else _fields(reports[0], name)
         for name in reports[0].scores
     }
-    return json.dumps(found, allow_nan=False)
+    return loggable(json.dumps(found, allow_nan=False))
 
 
 def _fields(report: Report, metric: str) -> dict[str, Any]:

@@ -5,13 +5,13 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from s2s.metrics.results import Report
 from s2s.report import summary
-from s2s.report.aligned import aligned_lines, one_line
+from s2s.report.aligned import aligned_lines, excerpt
 
 
 def as_junit(reports: Sequence[Report]) -> str:
     root = Element("testsuites", name="s2s score")
     for report in reports:
-        system = one_line(report.system)
+        system = excerpt(report.system)
         suite = SubElement(root, "testsuite", name=system)
         properties = SubElement(suite, "properties")
         for name, own in report.scores.items():
@@ -39,7 +39,7 @@ def _examples(report: Report) -> list[str]:
     return [
         line
         for example in report.examples
-        for line in ("", one_line(summary.example_title(report, example)), *aligned_lines(example))
+        for line in ("", excerpt(summary.example_title(report, example)), *aligned_lines(example))
     ]
 
 

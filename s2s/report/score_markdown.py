@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from s2s.metrics.results import Report
 from s2s.report import summary
-from s2s.report.aligned import aligned_lines, one_line
+from s2s.report.aligned import aligned_lines, excerpt
 
 MAX_CHARACTERS = 60_000
 """GitHub takes a comment of up to 65,536."""
@@ -41,7 +41,7 @@ def _details(reports: Sequence[Report]) -> Iterator[str]:
         system = f"Of {_code(report.system)}:\n\n"
         if report.examples:
             lines = "\n\n".join(
-                "\n".join([one_line(summary.example_title(report, own)), *aligned_lines(own)])
+                "\n".join([excerpt(summary.example_title(report, own)), *aligned_lines(own)])
                 for own in report.examples
             )
             fence = _fence(lines, 3)
@@ -68,7 +68,7 @@ def _folded(title: str, body: str) -> str:
 
 
 def _code(text: str) -> str:
-    text = one_line(text)
+    text = excerpt(text)
     fence = _fence(text, 1)
     padding = " " * ("`" in text)
     return f"{fence}{padding}{text}{padding}{fence}" if text else ""

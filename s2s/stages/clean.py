@@ -1,18 +1,21 @@
 """clean: find the artifacts in a work folder that nothing uses, and delete them."""
 
+import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from s2s.errors import S2SError
-from s2s.store.artifact import RUN_MANIFEST, Artifact, PathLike, files_in, is_artifact
+from s2s.stages.clean_users import Census
+from s2s.store.artifact import Artifact, PathLike, files_in, is_artifact
 from s2s.store.inputs import Paths, list_paths
 from s2s.store.lock import writer_lock
-from s2s.store.manifest import MANIFEST
 from s2s.store.publish import work_folder
-from s2s.store.uses import DEFAULT_NAME, is_read, is_written, noted_places, without_readers
+from s2s.store.uses import DEFAULT_NAME, is_read, is_written, without_readers
+
+log = logging.getLogger(__name__)
 
 DAYS = 7.0
 LEFTOVER = "leftover"
@@ -51,13 +54,16 @@ def clean(
         raise S2SError(f"{folder}: no such work folder; name it, or set S2S_WORK")
     if is_artifact(folder):
         raise S2SError(f"{folder}: is an artifact; name the work folder that holds it")
-    folder, cutoff = folder.resolve(), time.time() - older_than * _DAY
     named = {Artifact.open_unchecked(path).path.resolve() for path in list_paths(keep)}
-    places = dict.fromkeys([folder, folder.parent, *noted_places(folder)])
-    seen = [path for place in places for path in _within(place)]
-    reached = {path.resolve(): f"linked from {path}" for path in seen if path.is_symlink()}
+    census = Census(folder, named)
+    for path in sorted(census.unreadable):
+        doubt = f"{path}: permission denied, so clean cannot tell what it needs"
+        if delete:
+            raise S2SError(f"{doubt}; make it readable, or clean as a user who can read it")
+        log.warning("%s", doubt)
+    folder, cutoff, artifacts = folder.resolve(), time.time() - older_than * _DAY, census.artifacts
+    reached = {path: f"linked from {link}" for path, link in census.links.items()}
     reached |= dict.fromkeys(named, "named with --keep")
-    artifacts = _with_inputs([*seen, *named])
     own = {path: found for path, found in artifacts.items() if path.parent == folder}
     entries = {
         path: _entry(path, found.manifest.kind, reached.get(path) or _reason(found, cutoff))
@@ -81,39 +87,6 @@ def clean(
     return [*entries.values(), *_leftovers(folder, delete)]
 
 
-def _within(place: Path) -> list[Path]:
-    with suppress(PermissionError):
-        return sorted(filter(is_artifact, place.iterdir()))
-    return []
-
-
-def _with_inputs(paths: Iterable[Path]) -> dict[Path, Artifact]:
-    """The artifacts at `paths` and all that they were made from, by real path."""
-    found: dict[Path, Artifact] = {}
-    waiting = [path.resolve() for path in paths]
-    while waiting:
-        if (path := waiting.pop()) in found or not is_artifact(path):
-            continue
-        try:
-            found[path] = Artifact.open_unchecked(path)
-        except S2SError as error:
-            if _made_by_s2s(path):
-                raise S2SError(
-                    f"{error}\nclean cannot tell what {path} needs; mend it or delete it first"
-                ) from None
-        except PermissionError:
-            continue
-        else:
-            waiting += map(found[path].input_path, found[path].manifest.inputs)
-    return found
-
-
-def _made_by_s2s(folder: Path) -> bool:
-    """Of a folder whose manifest cannot be read. Other programs have files of that name too."""
-    with (folder / (MANIFEST if (folder / MANIFEST).exists() else RUN_MANIFEST)).open("rb") as file:
-        return bool(DEFAULT_NAME.fullmatch(folder.name)) or b'"format": "s2s"' in file.read(100)
-
-
 def _ancestors(path: Path, artifacts: dict[Path, Artifact]) -> set[Path]:
     found: set[Path] = set()
     waiting = [path]
@@ -135,7 +108,7 @@ def _reason(artifact: Artifact, cutoff: float, probe: bool = True) -> str | None
     empty = [it.name for it in path.rglob("*") if it.is_dir() and not any(it.iterdir())]
     if foreign := artifact.unlisted_files() or empty:
         return f"holds {foreign[0]}, which s2s did not write"
-    if manifest.kind != "dataset" and not _can_be_made_again(artifact):
+    if not _can_be_made_again(artifact):
         return "cannot be made again"
     if probe and (is_read(path) or is_written(path)):
         return _BUSY
@@ -147,11 +120,11 @@ def _can_be_made_again(artifact: Artifact) -> bool:
     for role, link in artifact.manifest.inputs.items():
         try:
             found = Artifact.open_unchecked(artifact.input_path(role))
-        except S2SError:
+        except (S2SError, PermissionError):
             return False
         if found.manifest.digest != link.digest or found.damaged_files():
             return False
-    return bool(artifact.manifest.inputs)
+    return bool(artifact.manifest.inputs) or artifact.manifest.kind == "dataset"
 
 
 def _delete(artifact: Artifact, cutoff: float) -> str | None:

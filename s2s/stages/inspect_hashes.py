@@ -12,6 +12,7 @@ from s2s.stages.inspect import Origin, origins
 from s2s.store.artifact import RUN_MANIFEST, Artifact, PathLike
 from s2s.store.manifest import MANIFEST, FileEntry, hash_file
 from s2s.store.model import CHECKPOINTS, checkpoint_folder
+from s2s.store.uses import is_written
 
 Status = Literal["ok", "damaged", "replaced", "gone"]
 
@@ -43,6 +44,7 @@ def verify(artifact: PathLike) -> list[Check]:
     False
     """
     found = Artifact.open_unchecked(resolve(artifact))
+    training = is_written(found.path.resolve())
     checks = {found.path.resolve(): Check(str(found.path), "")}
     for folder in _checkpoint_folders(found):
         checks[folder.resolve()] = Check(str(folder), "checkpoint")
@@ -57,7 +59,7 @@ def verify(artifact: PathLike) -> list[Check]:
         for number, check in enumerate(checks.values()):
             show(number, check.path)
             _hash_files(check)
-    training = not (found.path / MANIFEST).exists()
+    training = training or is_written(found.path.resolve())  # It may have begun or ended since.
     for check in checks.values():
         if training and check.role == "checkpoint" and not Path(check.path).exists():
             check.status, check.faults = "gone", {}  # Pruned meanwhile.

@@ -5,7 +5,7 @@ if asked for, fetches examples.
 """
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from os import fspath
 from pathlib import Path
@@ -22,13 +22,16 @@ from s2s.metrics.results import Report
 from s2s.metrics.significance import Resampling
 from s2s.metrics.table import METRICS, higher_is_better, metric_name
 from s2s.metrics.tally import Measure, Tallies
-from s2s.stages.score_inputs import Inputs, column_names, same_file
+from s2s.report.files import BASELINE, check_outputs
+from s2s.stages.score_inputs import Inputs, column_names
 from s2s.store.artifact import PathLike
-from s2s.store.inputs import InputFile, Paths, list_paths
+from s2s.store.inputs import Paths, list_paths
 
 log = logging.getLogger(__name__)
 
 MAX_EXAMPLES = 10_000
+ON_A_PAGE = 20
+"""How many examples and confusions a page shows unasked."""
 
 
 def score(
@@ -39,14 +42,14 @@ def score(
     gates: Sequence[Gate] = (),
     baseline: PathLike | None = None,
     tolerance: float | Tolerance = 0.0,
-    alpha: float = 0.05,
+    alpha: float | None = None,
     resamples: int = 1000,
     resample_by: str | None = None,
     seed: int = 0,
     save_baseline: PathLike | None = None,
     by: Sequence[str] = (),
     examples: int = 0,
-    confusions: int = 0,
+    confusions: int | None = 0,
     split: str | None = None,
     format: str | None = None,
     ref_format: str | None = None,
@@ -60,14 +63,21 @@ def score(
 ) -> list[Report]:
     """A report for each system. Paths are files, URLs, artifacts, or "-" for stdin.
 
+    `alpha` is 0.05 by default. None for `confusions` means a page's worth, if the output is text.
+
     >>> [report] = score("new.de", "test.de", baseline="old.de", gates=[Gate("min", "bleu", 30)])
     >>> round(report["bleu"], 1), report.passed
     (39.6, True)
     """
-    resampling = Resampling(alpha, resamples, seed)
+    resampling = Resampling(Resampling.alpha if alpha is None else alpha, resamples, seed)
     tolerance = tolerance if isinstance(tolerance, Tolerance) else Tolerance(tolerance)
     named, compared = [metric_name(name) for name in metrics], baseline is not None
-    _check_options(gates, tolerance, compared, [examples, confusions])
+    _check_options(gates, [examples, confusions or 0])
+    if save_baseline is not None:  # It takes the gate's options, so that one line serves both.
+        check_outputs({BASELINE: fspath(save_baseline)})
+    elif not compared and (tolerance != Tolerance() or alpha is not None):
+        option = "--tolerance" if alpha is None else "--alpha"
+        raise S2SError(f"{option} gates nothing without --baseline; give one, or use --min")
     inputs = Inputs(
         list_paths(hypotheses),
         list_paths(references),
@@ -82,8 +92,12 @@ def score(
     with ExitStack() as stack:
         panel, saved = inputs.open(stack, gated=bool(gates or compared or save_baseline))
         systems = [side.name for side in panel.systems] + ([saved.file.name] if saved else [])
-        if save_baseline is not None:
-            _check_saving(Path(save_baseline), len(systems) - compared)
+        if save_baseline is not None and (scored := len(systems) - compared) > 1:
+            raise S2SError(f"--save-baseline takes one system, and there are {scored}")
+        if panel.systems[0].context and (lowercase or confusions):
+            option = "--lowercase" if lowercase else "--confusions"
+            raise S2SError(f"{systems[0]}: holds probabilities, not output; leave out {option}")
+        confusions = ON_A_PAGE if confusions is None else confusions
         columns = column_names(by)
         survey = Survey(panel, target_lang, columns, resample_by and column_names([resample_by])[0])
         count, context = sum(s.references for s in panel.reference_sides), panel.systems[0].context
@@ -118,22 +132,11 @@ def score(
     return reports
 
 
-def check_outputs(outputs: Iterable[PathLike], inputs: Sequence[PathLike]) -> None:
-    """A report must not be written over what it is about."""
-    for output in outputs:
-        if any(same_file(output, path) for path in inputs):
-            raise S2SError(f"{output}: is also an input; write the report to another file")
-
-
-def _check_options(
-    gates: Sequence[Gate], tolerance: Tolerance, compared: bool, counts: Sequence[int]
-) -> None:
+def _check_options(gates: Sequence[Gate], counts: Sequence[int]) -> None:
     for gate in gates:
         if higher_is_better(gate.metric) != (gate.bound == "min"):
             other = "--max" if gate.bound == "min" else "--min"
             log.warning("%s lets any worse score pass; %s is the usual gate for it", gate, other)
-    if not compared and tolerance != Tolerance():
-        raise S2SError("--tolerance gates nothing without --baseline; give one, or use --min")
     if not all(0 <= count <= MAX_EXAMPLES for count in counts):
         raise S2SError(f"--examples and --confusions take from 0 to {MAX_EXAMPLES:,}")
 
@@ -159,6 +162,8 @@ def _measures(names: list[str], panel: Panel, settings: dict[str, Settings]) -> 
         isinstance(metric, WordErrorRate) for metric in built
     ):
         raise S2SError("--normalize and --align apply to error rates alone; give --metric wer")
+    if own.tokenizer is not None and "bleu" not in measures:
+        raise S2SError("--tokenize applies to BLEU alone; leave it out, or give --metric bleu")
     return measures
 
 
@@ -174,15 +179,6 @@ def _check_baseline(
                 f"{saved.file.name}: holds {', '.join(saved.scores)} but not {name}; "
                 f"write it again with --save-baseline and --metric {name}"
             )
-
-
-def _check_saving(path: Path, systems: int) -> None:
-    if systems > 1:
-        raise S2SError(f"--save-baseline takes one system, and there are {systems}")
-    if path.exists():
-        empty = path.is_file() and not path.stat().st_size
-        if not (empty or (path.is_file() and Baseline.recognizes(InputFile(str(path), path, "")))):
-            raise S2SError(f"{path}: exists, and is not a baseline; remove it or name another file")
 
 
 def _save(path: Path, report: Report, survey: Survey, tallies: Tallies) -> None:

@@ -13,10 +13,12 @@ from s2s.metrics.formats import read_file
 from s2s.metrics.joining import concatenated, joined
 from s2s.metrics.panel import LENGTH, Panel
 from s2s.metrics.segments import Segment, Segments, hypotheses_of, references_of
+from s2s.report.files import same_file
 from s2s.schema import SCHEMAS, SPLITS, schema_of
-from s2s.store.artifact import Artifact, PathLike
+from s2s.store.artifact import Artifact
 from s2s.store.inputs import InputFile, gather_inputs
 from s2s.store.lines import STDIN
+from s2s.store.uses import TEMPORARY
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +54,12 @@ class Inputs:
             raise S2SError("stdin can be read only once; name a file for the others")
         if not self.hypotheses:
             raise S2SError("there are no hypotheses to score")
+        if self.ref_format and not self.references:
+            raise S2SError("--ref-format describes --ref; give that, or use --format")
         found = stack.enter_context(gather_inputs(self.paths))
+        holders = [found[path] for path in self.references or self.hypotheses]
+        if self.split and not any(isinstance(source, Artifact) for source in holders):
+            raise S2SError("--split chooses rows of a dataset in --ref; a file is scored whole")
         paths = list(dict.fromkeys(self.hypotheses))
         paths = [path for path in paths if not same_file(path, self.baseline)] or paths
         if same_file(paths[0], self.baseline):
@@ -121,13 +128,6 @@ def column_names(columns: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(column.partition("=")[0] for column in columns))
 
 
-def same_file(first: PathLike, second: PathLike | None) -> bool:
-    try:
-        return second is not None and Path(first).samefile(second)
-    except (OSError, ValueError):
-        return False
-
-
 def _whole(sources: Sequence[_Source], stack: ExitStack, gated: bool) -> dict[str, _Source]:
     """Each system by name, with the shards of a decode joined into one."""
     named = {own.name if isinstance(own, InputFile) else str(own): own for own in sources}
@@ -146,7 +146,7 @@ def _whole(sources: Sequence[_Source], stack: ExitStack, gated: bool) -> dict[st
         return named
     from s2s.stages.merge import merge  # It needs more than scoring does.
 
-    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="s2s-"))
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=TEMPORARY))
     whole = {f"{first} and {len(shards) - 1} more": merge(*shards, output=Path(folder, "whole"))}
     return {**whole, **{name: own for name, own in named.items() if name not in shards}}
 

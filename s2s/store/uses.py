@@ -17,6 +17,8 @@ DEFAULT_NAME = re.compile(r"[a-z]+-[0-9a-f]{12}")
 """Of an artifact that was written without `-o`."""
 PLACES = ".used-from"
 """In a work folder: the paths of other folders that hold artifacts made from its own."""
+TEMPORARY = ".s2s-temporary-"
+"""How the name begins of a folder whose artifacts end with the command, and so need no note."""
 
 
 def hold(folder: Path, reader: object) -> None:
@@ -57,23 +59,17 @@ def is_written(folder: Path) -> bool:
 def note_place(output: Path, inputs: Iterable[Path]) -> None:
     """Tell the work folders of `inputs` where an artifact that needs them lies."""
     place = output.resolve().parent
+    if any(part.startswith(TEMPORARY) for part in place.parts):
+        return
     for work in {path.parent for path in inputs if DEFAULT_NAME.fullmatch(path.name)} - {place}:
-        relative = os.path.relpath(place, work)  # So that the two can move together.
-        name = hashlib.sha256(os.fsencode(relative)).hexdigest()[:16]
-        with suppress(OSError):
-            (work / PLACES).mkdir(exist_ok=True)
-            (work / PLACES / name).write_bytes(os.fsencode(relative))
+        # One lets the two move together, and the other lets the work folder move alone.
+        for note in (os.fsencode(os.path.relpath(place, work)), os.fsencode(place)):
+            with suppress(OSError):
+                (work / PLACES).mkdir(exist_ok=True)
+                (work / PLACES / hashlib.sha256(note).hexdigest()[:16]).write_bytes(note)
 
 
 def noted_places(work: Path) -> list[Path]:
-    """For a place that is gone, those that it would be if one folder had only been renamed."""
-    places = []
-    for note in sorted((work / PLACES).glob("*")):
-        place = Path(os.path.normpath(work.resolve() / os.fsdecode(note.read_bytes())))
-        if os.path.isdir(place):  # noqa: PTH112 (never raises)
-            places.append(place)
-            continue
-        home = next(filter(os.path.isdir, place.parents))
-        rest = place.relative_to(home).parts[1:]
-        places += filter(os.path.isdir, (path.joinpath(*rest) for path in home.glob("*")))
-    return places
+    """Each is absolute, or relative to where `work` was at the time."""
+    notes = sorted((work / PLACES).iterdir()) if (work / PLACES).exists() else []
+    return [Path(os.fsdecode(note.read_bytes())) for note in notes if note.name[0] != "."]
