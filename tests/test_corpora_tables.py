@@ -61,6 +61,12 @@ def test_tables_as_people_save_them(name, text):
     assert pairs(read(name, text)) == PAIRS
 
 
+def test_a_short_tsv_row_may_leave_a_quote_open(caplog):
+    rows = read("a.tsv", 'source\ttarget\tnote\na\t"Hallo, sagte er.\n')
+    assert pairs(rows) == [("a", '"Hallo, sagte er.')]
+    assert "end inside a quote" in caplog.text and "--format csv" in caplog.text
+
+
 def test_a_spreadsheets_unicode_text():
     text = 'source\ttarget\r\n"Yes, sir"\tJawohl\r\nTwelve\tZwölf\r\n'
     assert pairs(read("a.txt", text, format="csv", encoding="utf-16")) == PAIRS

@@ -61,6 +61,12 @@ def test_tables_give_their_text_column(name, content, columns):
     assert texts(api.prepare("lm", test=write(name, *content), columns=columns)) == LINES
 
 
+def test_a_row_that_looks_like_a_header_further_down_is_data():
+    words = ["head", "body", "foot"]
+    table = write("a.tsv", *(f"{n}\t{word}" for n, word in enumerate(words)))
+    assert texts(api.prepare("lm", test=table, columns=["2"])) == words
+
+
 def test_a_side_of_a_translation_dataset():
     pairs = api.prepare("translate", test=write("a.tsv", "en\tde\tnote", "a dog\tein Hund\tn"))
     for columns, text in [([], "ein Hund"), (["source"], "a dog"), (["English"], "a dog")]:
@@ -78,7 +84,7 @@ def test_a_side_of_a_translation_dataset():
         ("a.tsv", ["text\ttext", "a\tb"], {}, "more than one column"),
         ("a.tsv", ["text\tid", "a\t1\tb"], {}, "a.tsv:2: 3 cells, not 2"),
         ("a.jsonl", ['{"text": "a"}', '{"text": ["b"]}'], {}, "a.jsonl:2: 'text' must be a string"),
-        ("a.tsv", ["text\tid", '"a', 'b"\t1'], {}, "a.tsv:2: .* give --format csv"),
+        ("a.csv", ["id,type,message", "1,text,Hello"], {}, "a.csv:1: found no text among 'id'"),
         ("a.csv", ["text,id\ra,1"], {}, "not CR alone"),
         ("a.tmx", ["<tmx/>"], {}, "prepare translate"),
         ("a.txt", ["a"], {"langs": "en-de"}, "--langs is for pairs"),
@@ -103,11 +109,25 @@ def test_runs_of_lines_are_held_out():
         assert numbers[split] == [start + n for start in starts for n in range(100)]
         assert [start // 2000 for start in starts] == list(range(5))
         assert data.manifest.details["splits"][split]["in_train"] == 50
-    apart = api.prepare("lm", train="a", drop_overlap=True)
-    assert texts(apart) == texts(data) and "Amen." not in texts(apart, "train")
     assert api.inspect(api.prepare("lm", train=write("b", *"xyz"))).splits == {
         "train": 1, "valid": 1, "test": 1,
     }  # fmt: skip
+
+
+def test_training_loses_its_copies_of_held_out_lines_unless_they_are_short(caplog):
+    brace = " " * 20 + "}"
+    book = [f"This is line number {n}." if n % 10 else brace for n in range(500)]
+    data = api.prepare("lm", train=write("a", *book * 3))
+    held = {*texts(data, "valid"), *texts(data)}
+    assert held.intersection(texts(data, "train")) == {brace}
+    assert "copy of a held-out line" in caplog.text and "also in train" not in caplog.text
+
+    bare = api.prepare("lm", train="a", drop_duplicates=True, drop_overlap=True)
+    assert all(texts(bare, split) == texts(data, split) for split in ("valid", "test"))
+    assert texts(bare, "train") == list(dict.fromkeys(texts(data, "train")))
+
+    api.prepare("lm", train=write("c", *"xyz" * 100))
+    assert "15 of 15 test lines also in train, which keeps lines of under 20 bytes" in caplog.text
 
 
 @pytest.mark.parametrize("type", ["bpe", "unigram", "char", "word"])

@@ -14,11 +14,18 @@ MAX_RATIO = 4.0
 RATIO_SLACK = 10
 """Added to the shorter side, because the lengths of short texts say little."""
 
+SHORT_BYTES = 20
+"""Any running text repeats lines shorter than this, such as `}` and `Yes.`, so they are no leak."""
+
 EMPTY, TOO_LONG, BAD_RATIO = "empty", "too long", "length ratio"
 
 
 def are_blank(texts: pa.Array) -> np.ndarray:
     return pc.or_(pc.utf8_is_space(texts), pc.equal(texts, "")).to_numpy(zero_copy_only=False)
+
+
+def are_short(texts: pa.Array) -> np.ndarray:
+    return pc.binary_length(pc.utf8_trim_whitespace(texts)).to_numpy() < SHORT_BYTES
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ def _layout(names: Sequence[str], chosen: Sequence[str], where: str) -> TextLayo
 def _find_table(
     dialects: Sequence[Dialect], file: InputFile, head: Sequence[str], reading: Reading
 ) -> Table:
-    """The first record that names the column, cut in the way that fits the rows below it."""
+    """The first possible header that names the column, cut so as to fit the rows below it."""
     if len(head) == 1 and "\r" in head[0].strip():
         raise S2SError(f"{file.name}: lines must end with LF or CRLF, not CR alone")
     chosen = reading.columns
@@ -108,10 +108,9 @@ def _find_table(
     samples = {dialect: dialect.sample(head) for dialect in [*dialects, *tables.CSVS]}
     headers = []
     for dialect, records in samples.items():
-        for place, (number, cells) in enumerate(records[: tables.TITLE_LINES + 1]):
-            names = cells[: tables.filled(cells)]
+        for number, names in tables.possible_headers(records[: tables.TITLE_LINES + 1]):
             if _layout(names, () if by_number else chosen, f"{file.name}:{number}"):
-                ragged = sum(tables.filled(row) > len(names) for _, row in records[place:])
+                ragged = sum(tables.filled(row) > len(names) for _, row in records)
                 headers.append(((number, -len(names), ragged), dialect, names))
                 break
     if headers:

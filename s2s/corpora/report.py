@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from s2s.corpora.cleaning import BAD_RATIO, TOO_LONG
+from s2s.corpora.cleaning import BAD_RATIO, SHORT_BYTES, TOO_LONG
 from s2s.corpora.languages import UNKNOWN, show
 from s2s.corpora.splitting import REJECTED
 from s2s.schema import SPLITS, TaskSchema
@@ -70,13 +70,15 @@ def report_splits(
             command,
         )
     for split in ("valid", "test"):
-        if overlap := splits.get(split, {}).get("in_train"):
-            log.warning(
-                "%s of %s also in train; %s--drop-overlap drops them from train",
-                f"{overlap:,}",
-                _count(splits[split]["rows"], f"{split} {key}"),
-                command,
-            )
+        if not (overlap := splits.get(split, {}).get("in_train")):
+            continue
+        rows = splits[split]["rows"]
+        shared = f"{overlap:,} of {_count(rows, f'{split} {key}')} also in train"
+        if split in missing:
+            level = logging.WARNING if 2 * overlap > rows else logging.INFO
+            log.log(level, "%s, which keeps lines of under %d bytes", shared, SHORT_BYTES)
+        else:
+            log.warning("%s; %s--drop-overlap drops them from train", shared, command)
 
 
 def why_dropped(reasons: dict[str, int]) -> str:

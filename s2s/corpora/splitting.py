@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from s2s.corpora.cleaning import are_short
 from s2s.corpora.hashes import NO_HASHES, HashSet
 from s2s.corpora.languages import UNKNOWN, Direction, show
 from s2s.corpora.survey import PAIR_HASH, REASON, SOURCE_HASH, SPLIT, TARGET_HASH, UNIT, Survey
@@ -19,6 +20,7 @@ from s2s.store.shards import ShardWriter
 
 REJECTED = "rejected"
 DUPLICATE, OVERLAP, MIRRORED = "duplicate", "in valid or test", "reverse of a held-out pair"
+COPY = "copy of a held-out line"
 
 
 class Splitter:
@@ -37,7 +39,9 @@ class Splitter:
         self._drop_duplicates = drop_duplicates
         self._drop_overlap = drop_overlap
         self._repeats = HashSet.of_repeats(survey.pairs)
-        self._given = HashSet(part for parts in survey.sources.values() for part in parts)
+        self._tested = survey.sources_in(SPLITS)
+        self._given = survey.sources_in(split for split in SPLITS if split not in held_out)
+        self._held_lines = survey.sources_in(held_out)
         self._both_ways = any(
             source != target and (target, source) in survey.candidates
             for source, target in survey.candidates
@@ -88,7 +92,7 @@ class Splitter:
                 splits[split]["held_out"] = True
             if split != "train" and "train" in self._counts:
                 sources = np.concatenate([NO_HASHES, *self._survey.sources.get(split, ())])
-                splits[split]["in_train"] = int(self._given.has_met(sources).sum())
+                splits[split]["in_train"] = int(self._tested.has_met(sources).sum())
         if "train" in splits:
             splits["train"]["duplicates"] = splits["train"].pop("duplicates", 0)
         if self._reasons:
@@ -103,23 +107,25 @@ class Splitter:
         if splits[0] != "train":
             return splits, reasons
         sources, targets = batch[SOURCE_HASH].to_numpy(), batch[TARGET_HASH].to_numpy()
+        for split, held in self._held_out.items():
+            splits[held.holds(batch[UNIT].to_numpy())] = split
         fit = reasons == ""
+        if self._schema.continuous:  # Runs that are held out stay whole.
+            fit &= splits == "train"
         repeated = np.zeros(len(fit), bool)
         repeated[fit] = self._repeats.meet(batch[PAIR_HASH].to_numpy()[fit])
         if self._drop_duplicates:
             reasons[repeated] = DUPLICATE
-        for split, held in self._held_out.items():
-            splits[held.holds(batch[UNIT].to_numpy())] = split
         if self._drop_overlap:
-            # Runs that are held out are among the given sources themselves.
-            exposed = fit & (splits == "train") if self._schema.continuous else fit
-            reasons[exposed & self._given.holds(sources)] = OVERLAP
+            reasons[fit & self._given.holds(sources)] = OVERLAP
+        if (copies := fit & self._held_lines.holds(sources)).any():
+            reasons[copies & ~are_short(batch[self._schema.input])] = COPY
         if self._both_ways:
             for held in self._held_out.values():
                 reasons[fit & (splits == "train") & held.holds(targets)] = MIRRORED
         splits[reasons != ""] = REJECTED
         training = splits == "train"
-        self._given.meet(sources[training])
+        self._tested.meet(sources[training])
         if duplicates := int((repeated & training).sum()):
             self._counts["train"]["duplicates"] += duplicates
         return splits, reasons

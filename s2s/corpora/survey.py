@@ -1,7 +1,7 @@
 """The first pass over the corpora: read and check every row, and learn what splitting needs."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -99,6 +99,9 @@ class Survey:
                     rows = batch.filter(fit & units.holds(batch[UNIT].to_numpy()))
                     self._note_sources(split, rows, rows[SOURCE_HASH].to_numpy())
         return held
+
+    def sources_in(self, splits: Iterable[str]) -> HashSet:
+        return HashSet(part for split in splits for part in self.sources.get(split, ()))
 
     def _telling(self, batch: pa.RecordBatch) -> np.ndarray:
         """Which rows count as repeats, if they are. A blank line of running text does not."""

@@ -124,9 +124,13 @@ def read_table(
         if number <= table.start or cells[:width] == table.header:
             continue
         if len(cells) != width:
-            left_open = not dialect.quoted and cells[-1][:1] == '"' and cells[-1].count('"') % 2
-            if len(cells) < needed or left_open or any(map(str.strip, cells[width:])):
+            if len(cells) < needed or any(map(str.strip, cells[width:])):
                 raise _ragged(f"{file.name}:{number}", len(cells), width, dialect)
+            if not dialect.quoted and cells[-1][:1] == '"' and cells[-1].count('"') % 2:
+                reading.note(
+                    "short rows that end inside a quote, kept as text "
+                    "(if the cell goes on in the next line, give --format csv)"
+                )
             cells += [""] * (width - len(cells))
         if not dialect.quoted and any(map(_looks_quoted, cells)):
             reading.note("rows with CSV quoting kept as text (--format csv would undo it)")
@@ -155,23 +159,30 @@ def filled(cells: Sequence[str]) -> int:
     return max(place for place, cell in enumerate(cells, 1) if cell.strip())
 
 
-def _find_header(
-    file: InputFile, samples: dict[Dialect, list[Record]], reading: Reading, chosen: Sequence[str]
-) -> Table | None:
-    """The first record that names the columns, if what is above it can be a title.
+def possible_headers(
+    records: Iterable[Record], unmistakable: Callable[[Sequence[str]], bool] = lambda _: False
+) -> Iterator[Record]:
+    """The records, less their empty ends, above which there is at most a title.
 
     A title is narrower, or else short and above a header that could be nothing else.
     """
+    widest = 0
+    for number, cells in records:
+        width = filled(cells)
+        if width > widest or (number <= TITLE_LINES and unmistakable(cells)):
+            widest = max(width, widest)
+            yield number, cells[:width]
+
+
+def _find_header(
+    file: InputFile, samples: dict[Dialect, list[Record]], reading: Reading, chosen: Sequence[str]
+) -> Table | None:
+    """The first of the possible headers that names the columns."""
     direction = direction_in(file.plain_name, reading.directions)
     by_number = "".join(chosen).isdecimal()
     for dialect, records in samples.items():
-        widest = 1
-        for number, cells in records:
-            width = filled(cells)
-            if width <= widest and (number > TITLE_LINES or sides_named(cells) < 2):
-                continue
-            widest, where, names = max(width, widest), f"{file.name}:{number}", cells[:width]
-            layout = find_layout(names, chosen, reading, where, direction)
+        for number, names in possible_headers(records, lambda cells: sides_named(cells) == 2):
+            layout = find_layout(names, chosen, reading, f"{file.name}:{number}", direction)
             if layout and (not by_number or _names_columns(names, reading)):
                 return Table.under(dialect, records, (number, names), layout, reading)
     return None

@@ -24,7 +24,7 @@ from s2s.store.spool import Spool
 
 log = logging.getLogger(__name__)
 
-REVISION = 2
+REVISION = 3
 
 
 def prepare(
