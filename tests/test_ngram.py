@@ -325,7 +325,7 @@ def test_a_missing_unk_is_scored_as_kenlm_does():
         ("\\data\\", "data", "model.arpa: not an ARPA file"),
         ("ngram 2=3", "ngram 3=3", ":3: expected `ngram 2=COUNT`"),
         ("ngram 2=3", "ngram 2=4", ":18: there are 3 2-grams where the header says 4"),
-        ("ngram 2=3", "ngram 2=2", ":18: there are 3 2-grams where the header says 2"),
+        ("ngram 2=3", "ngram 2=1", ":15: there are more 2-grams than the header's 1"),
         ("ngram 2=3", "ngram 2=99999999999", "over the limit"),
         ("ngram 3=2\n", "", r":17: expected \\end\\"),
         ("\\2-grams:", "\\3-grams:", r":13: expected \\2-grams:"),

@@ -12,6 +12,7 @@ import pytest
 
 import s2s as api
 from s2s import S2SError
+from s2s.convert import arpa as arpa_import
 from s2s.stages.inspect import rows
 from s2s.stages.train_ngram import train_ngram
 from s2s.store.cache import cache_folder
@@ -126,6 +127,19 @@ def test_a_word_tokenizer_limits_the_words_only_if_it_was_given_a_size(dataset, 
     limited = train_ngram(fewer, {"order": 3}).manifest.details["ngrams"]["1-grams"]
     assert limited < model.manifest.details["ngrams"]["1-grams"]
     assert "training words are not in the tokenizer's vocabulary" in caplog.text
+    more = api.tokenize(api.prepare("lm", test=dataset.path.parent / "train"), like=fewer)
+    merged = train_ngram(api.merge(fewer, more), {"order": 3})
+    assert merged.manifest.details["ngrams"]["1-grams"] == limited
+
+
+def test_its_words_can_tokenize_other_text(model, caplog):
+    data = api.tokenize(api.prepare("lm", train=model.path.parent / "test", held_out=0), like=model)
+    counts = data.manifest.details["splits"]["train"]
+    assert (counts["rows_with_unk"], counts["unknown_words"]) == (1, ["zebra", "gnu"])
+    assert "1 rows hold words that this tokenizer lacks" in caplog.text
+    other = train_ngram(data, {"order": 2})
+    assert "2 training words are not in the tokenizer's vocabulary" in caplog.text
+    assert Tokenizer.load(other.path).digest == Tokenizer.load(model.path).digest
 
 
 def test_the_search_finds_the_likeliest_continuation(model):
@@ -148,13 +162,18 @@ def test_samples_follow_the_model(model):
     assert share == pytest.approx(expected, abs=0.05)
 
 
-def test_an_ensemble_interpolates(dataset, model):
-    other = train_ngram(dataset, {"order": 1})
-    each = [api.load(it).score(TEST[0], confidence=True).tokens for it in (model, other)]
+@pytest.mark.parametrize("network", [False, True])
+def test_an_ensemble_interpolates(dataset, model, network):
+    if network:
+        data, settings = api.tokenize(dataset, like=model), {"model.width": 16, "model.hidden": 32}
+        other = api.train(data, model="lstm", settings=settings, max_steps=1)
+    else:
+        other = train_ngram(dataset, {"order": 1})
+    each = [api.load(it).score(TEST[1], confidence=True).tokens for it in (model, other)]
     expected = sum(
         math.log((a.probability + b.probability) / 2) for a, b in zip(*each, strict=True)
     )
-    assert api.load(model, ensemble=[other]).score(TEST[0]).log_prob == pytest.approx(expected)
+    assert api.load(model, ensemble=[other]).score(TEST[1]).log_prob == pytest.approx(expected)
 
 
 def test_it_is_made_once_and_replaced_for_other_settings(dataset, caplog):
@@ -204,6 +223,12 @@ def test_an_arpa_file_is_a_model_and_is_imported_again_when_it_changes(model, s2
     assert log_probs(arpa, ["the fox"]) == log_probs(model, ["the dog"])
     arpa.write_text(text[: text.index("\\3-grams")])
     assert "the file is cut short" in s2s("convert", arpa, code=2).stderr
+
+
+def test_an_arpa_file_is_imported_again_by_a_newer_importer(model, monkeypatch):
+    first = api.convert(file := exported(model)).manifest.identity
+    monkeypatch.setattr(arpa_import, "REVISION", arpa_import.REVISION + 1)
+    assert api.convert(file).manifest.identity != first
 
 
 def test_training_and_converting_need_no_torch(dataset):

@@ -16,7 +16,7 @@ from s2s.text.word_list import WORDS
 
 log = logging.getLogger(__name__)
 
-REVISION = 1
+REVISION = 2
 FILE = "model.arpa"
 
 _NAME = re.compile(r"\.(arpa|lm)(\.(gz|xz|bz2))?$", re.IGNORECASE)

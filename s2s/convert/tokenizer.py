@@ -34,15 +34,17 @@ def import_tokenizer(
         prompts={target: text for (_, target), text in family.prompts().items()},
         prompts_from=next((language for language, _ in family.prompts()), ""),
         other_prompts=family.other_prompts(),
-        continues=generation.continues,
         tidy_spaces=settings.get("clean_up_tokenization_spaces", False),
     )
     if kind == "MarianTokenizer":
         return _marian(source, settings, conventions)
-    return _from_json(source, settings, kind.removesuffix("Fast"), conventions)
+    kind = kind.removesuffix("Fast")
+    return _from_json(source, settings, kind, conventions, generation.continues)
 
 
-def _from_json(source: Source, settings: Document, kind: str, given: Conventions) -> Tokenizer:
+def _from_json(
+    source: Source, settings: Document, kind: str, given: Conventions, continues: bool
+) -> Tokenizer:
     backend = assemble(source, settings, kind)
     stored = json.loads(backend.to_str())
     model, added = stored["model"], stored["added_tokens"]
@@ -63,7 +65,7 @@ def _from_json(source: Source, settings: Document, kind: str, given: Conventions
     framed, bare = backend.encode("a").ids, backend.encode("a", add_special_tokens=False).ids
     start = next(n for n in range(len(framed) + 1) if framed[n : n + len(bare)] == bare)
     before, after = framed[:start], framed[start + len(bare) :]
-    if given.continues:
+    if continues:  # A source is a prompt, with no end token.
         before, after = [given.bos_id] if settings.get("add_bos_token", False) else before, []
     unknown = model.get("unk_token")
     conventions = replace(

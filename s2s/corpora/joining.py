@@ -21,6 +21,9 @@ from s2s.store.publish import Draft
 from s2s.store.shards import read_batches, split_sizes
 from s2s.store.spool import Spool
 
+WORD_LIMIT = "word_limit"
+"""In a dataset's details of a word tokenizer that was given a size, or taken from elsewhere."""
+
 _TOKEN_COUNTS: dict[str, Callable[[Iterable[int]], int]] = {"tokens": sum, "max_tokens": max}
 
 
@@ -39,6 +42,10 @@ class _Part:
     def corpora(self) -> list[dict[str, Any]]:
         records = self.dataset.manifest.details["corpora"]
         return [it | {"name": self.names[it["name"]]} for it in records if it["name"] in self.names]
+
+
+def limits_words(dataset: Artifact) -> bool:
+    return WORD_LIMIT in dataset.manifest.details.get("tokenizer", {})
 
 
 def check_joinable(datasets: Sequence[Artifact]) -> None:
@@ -81,7 +88,9 @@ def join_datasets(datasets: Sequence[Artifact], draft: Draft) -> None:
     draft.details = splitter.details()
     draft.details["corpora"] = [corpus for part in parts for corpus in part.corpora()]
     if tokenizer := datasets[0].manifest.details.get("tokenizer"):
-        draft.details["tokenizer"] = tokenizer
+        draft.details["tokenizer"] = dict(tokenizer)
+        if not all(map(limits_words, datasets)):
+            draft.details["tokenizer"].pop(WORD_LIMIT, None)
     for split, whole in draft.details["splits"].items():
         own = [it.dataset.manifest.details["splits"][split] for it in parts if split in it.splits]
         for side, (what, combine) in product(schema.texts, _TOKEN_COUNTS.items()):

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from s2s.convert.arpa import export_arpa, import_arpa, is_arpa
+from s2s.convert import arpa
 from s2s.convert.sources import Source
 from s2s.errors import S2SError, unknown_name
 from s2s.store.artifact import Artifact, PathLike, is_artifact
@@ -22,7 +22,7 @@ from s2s.store.publish import Draft, Recipe, publish
 
 log = logging.getLogger(__name__)
 
-REVISION = 4
+REVISION = 5
 HUB = "hf:"
 FORMATS = ("s2s", "ctranslate2", "onnx", "arpa")
 
@@ -77,7 +77,7 @@ def resolve(model: PathLike) -> PathLike:
 
 
 def is_foreign(name: str) -> bool:
-    if name.startswith(HUB) or is_arpa(name):
+    if name.startswith(HUB) or arpa.is_arpa(name):
         return True
     return bool(name) and os.path.isfile(Path(name, "config.json")) and not is_artifact(name)  # noqa: PTH113
 
@@ -86,7 +86,7 @@ def _export(model: PathLike, to: str, output: PathLike | None) -> Artifact:
     from s2s.store.model import open_model
 
     if to == "arpa":
-        return export_arpa(open_model(resolve(model)), output)
+        return arpa.export_arpa(open_model(resolve(model)), output)
     from s2s.convert.export import export
 
     return export(open_model(resolve(model)), to, output)
@@ -95,7 +95,7 @@ def _export(model: PathLike, to: str, output: PathLike | None) -> Artifact:
 def _importer(name: str) -> Callable[[PathLike], Artifact]:
     """What converts a file or a folder, given where to write."""
     if Path(name).is_file():
-        return partial(import_arpa, name)
+        return partial(arpa.import_arpa, name)
     return partial(_import, Source(name, Path(name).resolve()))
 
 
@@ -104,7 +104,8 @@ def _from_disk(name: str) -> Artifact:
     place = Path(name).resolve()
     paths = place.iterdir() if place.is_dir() else [place]
     files = {path.name: path.stat() for path in paths if path.is_file()}
-    stamp = {k: [v.st_size, v.st_ino, v.st_mtime_ns, v.st_ctime_ns] for k, v in files.items()}
+    times = {k: [v.st_size, v.st_ino, v.st_mtime_ns, v.st_ctime_ns] for k, v in files.items()}
+    stamp = times if place.is_dir() else [arpa.REVISION, times]
     return _kept(str(place), stamp) or _keep(str(place), stamp, _importer(name))
 
 

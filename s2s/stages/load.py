@@ -61,7 +61,8 @@ class Model:
                 raise S2SError(f"{other}: is for {task.name}, and {artifact} for {self.task.name}")
             if task.tokenizer.digest != self.task.tokenizer.digest:
                 raise S2SError(
-                    f"{other}: its tokenizer is not that of {artifact}, as an ensemble needs"
+                    f"{other}: its tokenizer is not that of {artifact}, as an ensemble needs; "
+                    "train one on data from `s2s tokenize --like` the other"
                 )
         for task in tasks:
             task.move_to(hardware.device)

@@ -19,7 +19,7 @@ from s2s.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-REVISION = 1
+REVISION = 2
 BLOCK_ROWS = 8192
 """About this many rows of hypotheses are in memory at a time."""
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from s2s.corpora.joining import WORD_LIMIT
 from s2s.errors import S2SError, unknown_name
 from s2s.progress import progress
 from s2s.schema import SPLITS, TaskSchema, schema_of
@@ -21,16 +22,17 @@ from s2s.store.shards import ShardWriter, read_batches, split_sizes
 from s2s.text.pieces import PIECE_TYPES
 from s2s.text.tokenizer import Tokenizer, list_characters
 from s2s.text.vocabulary import MAX_SIZE, train_tokenizer
+from s2s.text.word_list import WORDS, unknown_words
 
 log = logging.getLogger(__name__)
 
-REVISION = 3
+REVISION = 4
 DEFAULT_TYPE = "bpe"
 SAMPLE_BYTES = 32 << 20
 """About this much training text, drawn evenly from all shards, is what a vocabulary is fit to."""
 
-_LOSSES = ("rows_with_unk", "unknown_characters")
-_NOTED_CHARACTERS = 20
+_LOSSES = ("rows_with_unk", "unknown_characters", "unknown_words")
+_NOTED_LOSSES = 20
 # Sources this short on average, with few spaces and few distinct characters, are single words.
 _WORD_CHARACTERS, _WORD_SPACES, _WORD_ALPHABET = 16, 0.2, 256
 
@@ -84,6 +86,8 @@ def tokenize(
                 "digest": tokenizer.digest,
             },
         }
+        if tokenizer.type == "word" and (reused or vocab_size):
+            draft.details["tokenizer"][WORD_LIMIT] = True
 
     task = source.manifest.task
     recipe = Recipe("tokenize", REVISION, "dataset", task, options, {"dataset": source})
@@ -153,22 +157,31 @@ def _write_splits(
                         longest = f"{side}_max_tokens"
                         lengths[f"{side}_tokens"] += int(counts.sum())
                         lengths[longest] = max(lengths[longest], int(counts.max()))
-                    if split in SPLITS and tokenizer.conventions.unknown_id is not None:
-                        for characters in _losses(batch, schema, tokenizer):
-                            lost_rows += 1
-                            lost.update(characters)
+                    for unknown in _losses(batch, schema, tokenizer) if split in SPLITS else ():
+                        lost_rows += 1
+                        lost.update(unknown)
                     done += batch.num_rows
                     update(done, f"{done:,} rows")
             if split in SPLITS:
                 statistics[split] |= lengths
             if lost_rows:
-                commonest = [character for character, _ in lost.most_common(_NOTED_CHARACTERS)]
-                statistics[split] |= dict(zip(_LOSSES, (lost_rows, commonest), strict=True))
+                commonest = [unknown for unknown, _ in lost.most_common(_NOTED_LOSSES)]
+                name = f"unknown_{_lost_unit(tokenizer.type)}"
+                statistics[split] |= {"rows_with_unk": lost_rows, name: commonest}
     return statistics
 
 
-def _losses(batch: pa.RecordBatch, schema: TaskSchema, tokenizer: Tokenizer) -> Iterator[list[str]]:
-    """For each row that holds <unk>, the characters that it stands for."""
+def _lost_unit(type: str) -> str:
+    return "words" if type == WORDS else "characters"
+
+
+def _losses(batch: pa.RecordBatch, schema: TaskSchema, tokenizer: Tokenizer) -> Iterable[list[str]]:
+    """For each row that holds <unk>, the characters or the words that it stands for."""
+    if tokenizer.type == WORDS:
+        sides = zip(*(batch[side].to_pylist() for side in schema.texts), strict=True)
+        return filter(None, unknown_words(tokenizer.encode, list(map(" ".join, sides))))
+    if tokenizer.conventions.unknown_id is None:
+        return ()
     rows: dict[int, list[str]] = {}
     for side in schema.texts:
         ids = batch[f"{side}_ids"]
@@ -176,7 +189,7 @@ def _losses(batch: pa.RecordBatch, schema: TaskSchema, tokenizer: Tokenizer) -> 
         for row in pc.list_parent_indices(ids).filter(unknown).unique().to_pylist():
             found = tokenizer.unknown_characters(batch[side][row].as_py(), side != schema.reference)
             rows.setdefault(row, []).extend(found)
-    yield from rows.values()
+    return rows.values()
 
 
 def _encoded_batches(
@@ -213,7 +226,8 @@ def _report(details: dict[str, Any], schema: TaskSchema, ceiling: int | None) ->
             each = (f"{counts[f'{side}_tokens']:,} {side}" for side in schema.texts)
             log.info("%s: %s tokens", split, " and ".join(each))
             if lost := counts.get("rows_with_unk"):
+                unit = _lost_unit(tokenizer["type"])
                 log.warning(
-                    "%s: %s rows hold characters that this tokenizer lacks, which become <unk>: %s",
-                    split, f"{lost:,}", list_characters(counts["unknown_characters"]),
+                    "%s: %s rows hold %s that this tokenizer lacks, which become <unk>: %s",
+                    split, f"{lost:,}", unit, list_characters(counts[f"unknown_{unit}"]),
                 )  # fmt: skip

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, field_validator, model_validator
 
+from s2s.corpora.joining import WORD_LIMIT, limits_words
 from s2s.errors import S2SError
 from s2s.progress import progress
 from s2s.search.ngram.artifact import TextModel, arpa_words, word_tokenizer
@@ -27,7 +28,7 @@ from s2s.text.word_list import BOS, EOS, UNK, UNKNOWN, WORDS, spell, unknown_wor
 
 log = logging.getLogger(__name__)
 
-REVISION = 1
+REVISION = 2
 # Not "train", whose artifacts are never replaced: counting again loses nothing.
 STAGE = "train --model ngram"
 
@@ -92,6 +93,7 @@ def train_ngram(
             draft.details["valid"] = _validate(model, data)
 
     options = flatten({"model": config.model_dump(mode="json")})
+    options |= {WORD_LIMIT: True} if limits_words(data) else {}  # No file of the dataset tells it.
     recipe = Recipe(STAGE, REVISION, "model", "lm", options, {"dataset": data})
     model = publish(recipe, output or work_folder() / f"ngram-{recipe.identity[:12]}", write)
     _report(model.manifest.details)
@@ -103,23 +105,34 @@ def _count(data: Artifact, order: int) -> tuple[Counter, Tokenizer]:
     if tokenizer and tokenizer.type != "word":
         counter = Counter(order, arpa_words(tokenizer).index(BOS))
         _feed(counter, _pieces(data), data)
+        _warn_of_left_out(_count_unknown(tokenizer, data, "train"))
         return counter, tokenizer
     # A word tokenizer spells rare words out. An n-gram model keeps them, unless a size was asked.
-    limited = data.manifest.options.get("vocab_size") or "like" in data.manifest.options
-    words = _Words(tokenizer if limited else None)
+    words = _Words(tokenizer if limits_words(data) else None)
     counter = Counter(order, _BOS_ID)
     _feed(counter, words.sentences(data), data)
-    if words.left_out:
-        log.warning(
-            "%s training words are not in the tokenizer's vocabulary, and are counted as %s",
-            f"{words.left_out:,}", UNK,
-        )  # fmt: skip
+    _warn_of_left_out(words.left_out)
     if markers := [word for word in (BOS, EOS) if word.encode() in words.ids]:
         log.warning(
             "the text holds %s, taken as ordinary words; s2s marks the ends of lines itself",
             " and ".join(markers),
         )
     return counter, word_tokenizer(words.spelt())
+
+
+def _count_unknown(tokenizer: Tokenizer, data: Artifact, split: str) -> int:
+    """The words that become `<unk>`, as they do only with an n-gram model's list of words."""
+    batches = read_batches(data, split, ["text"]) if tokenizer.type == WORDS else ()
+    found = (unknown_words(tokenizer.encode, batch[0].to_pylist()) for batch in batches)
+    return sum(len(words) for lines in found for words in lines)
+
+
+def _warn_of_left_out(words: int) -> None:
+    if words:
+        log.warning(
+            "%s training words are not in the tokenizer's vocabulary, and are counted as %s",
+            f"{words:,}", UNK,
+        )  # fmt: skip
 
 
 def _feed(counter: Counter, batches: Iterator[Sentences], data: Artifact) -> None:
@@ -164,13 +177,11 @@ class _Words:
 
 
 def _validate(model: TextModel, data: Artifact) -> dict[str, Any]:
-    log_prob, tokens, unknown = 0.0, 0, 0
+    log_prob, tokens, unknown = 0.0, 0, _count_unknown(model.tokenizer, data, "valid")
     for batch in read_batches(data, "valid", ["text"]):
         texts = batch[0].to_pylist()
         log_probs = np.concatenate(model.read(model.tokenizer.encode_target(texts))[0])
         log_prob, tokens = log_prob + log_probs.sum(), tokens + len(log_probs)
-        if model.tokenizer.type == WORDS:
-            unknown += sum(map(len, unknown_words(model.tokenizer.encode, texts)))
     perplexity = math.exp(-log_prob / tokens)
     return {"token_perplexity": perplexity, "tokens": tokens, "unknown_words": unknown}
 

@@ -53,8 +53,6 @@ class Conventions:
     """The language that the prompts say the source is in."""
     other_prompts: list[str] = field(default_factory=list)
     """Those that ask for something other than a translation, such as a summary."""
-    continues: bool = False
-    """Whether a source is a prompt, with no end token."""
     unknown_id: int | None = None
     """What a character with no piece becomes, unless it is spelt in bytes."""
     silent: list[int] = field(default_factory=list)

@@ -54,6 +54,22 @@ def test_the_loss_of_fine_tuning_is_the_score(tiny, texts):
     assert -loss == pytest.approx(sum(line.log_prob for line in model.score(texts)), rel=1e-5)
 
 
+@pytest.mark.parametrize("window", [0, 16])
+def test_fine_tuning(window, tiny, texts):
+    """Lines apart must fit the model's positions. Windows take a line of any length."""
+    Path("text").write_text("\n".join([*texts, "a dog " * 40]))
+    folder = tiny("gpt2")
+    data = s2s.tokenize(s2s.prepare("lm", train="text", valid="text", held_out=0), like=folder)
+    settings = {"window": window} if window else {}
+    run = s2s.train(data, model=folder, settings=settings, max_steps=8, device="cpu")
+    assert run.manifest.details["rows_beyond_positions"] == (0 if window else 1)
+    before, after = (
+        sum(line.log_prob for line in s2s.load(it, precision="fp32").score(texts))
+        for it in (folder, run)
+    )
+    assert after > before
+
+
 def test_it_does_not_translate(tiny):
     with pytest.raises(S2SError, match="is for lm"):
         s2s.load(tiny("bart"), ensemble=tiny("gpt2"))

@@ -54,9 +54,10 @@ class _Reader:
         weights = []
         for n, count in enumerate(counts, 1):
             self._expect(f"\\{n}-grams:")
-            blocks = self._unigrams() if n == 1 else self._ngrams(n)
+            entries = self._entries(n, count)
+            blocks = self._unigrams(entries) if n == 1 else self._ngrams(n, entries)
             weights.append(np.concatenate([np.empty((2, 0), np.float32), *blocks], axis=1))
-            if (found := weights[-1].shape[1]) != count:
+            if (found := weights[-1].shape[1]) < count:
                 cause = "the file is cut short, with" if scanner.peek() is None else "there are"
                 raise scanner.error(
                     f"{cause} {found:,} {n}-grams where the header says {count:,}; {_REMEDY}"
@@ -97,15 +98,25 @@ class _Reader:
             raise self.scanner.error(f"expected {heading}, not {line[:40]!r}; {_REMEDY}")
         self.scanner.skip()
 
-    def _unigrams(self) -> Iterator[np.ndarray]:
+    def _entries(self, n: int, count: int) -> Iterator[Lines]:
+        """No more than the header's `count`, which is all that is known to fit in memory."""
+        left = count
         for lines in self.scanner.entries():
+            if len(lines.sizes) > left:
+                message = f"there are more {n}-grams than the header's {count:,}; {_REMEDY}"
+                raise lines.error(left, message)
+            left -= len(lines.sizes)
+            yield lines
+
+    def _unigrams(self, entries: Iterator[Lines]) -> Iterator[np.ndarray]:
+        for lines in entries:
             yield _weights(lines, 1)
             _check_new(lines, 1, self.vocabulary.number(*lines.fingerprints(1)), len(self.words))
             self.words += lines.cast(1, pa.string(), _NOT_UTF8).to_pylist()
 
-    def _ngrams(self, n: int) -> Iterator[np.ndarray]:
+    def _ngrams(self, n: int, entries: Iterator[Lines]) -> Iterator[np.ndarray]:
         self.numberings.append(own := Numbering())
-        for lines in self.scanner.entries():
+        for lines in entries:
             yield _weights(lines, n)
             ids = self.vocabulary.number(*lines.fingerprints(n)).reshape(-1, n)
             if len(self.vocabulary) > len(self.words):

@@ -23,8 +23,7 @@ def word_tokenizer(words: Sequence[str]) -> Tokenizer:
     """For these words, as an ARPA file spells them."""
     bos, eos = words.index(BOS), words.index(EOS)
     files = {WordList.FILES[0]: "".join(f"{word}\n" for word in words).encode()}
-    conventions = Conventions(len(words), bos, eos, [bos], [], continues=True)
-    return Tokenizer(WORDS, files, conventions=conventions)
+    return Tokenizer(WORDS, files, conventions=Conventions(len(words), bos, eos, [bos], []))
 
 
 def arpa_words(tokenizer: Tokenizer) -> list[str]:
