@@ -245,7 +245,7 @@ def scored(name, texts, log_prob=-6.0, token_count=5, context="line"):
 
 
 def test_perplexities_and_bits_per_byte(s2s):
-    lines = Path(scored("lm", ["ein Bär", ""])).read_text()
+    lines = Path(scored("lm", [" ein  Bär\t", ""])).read_text()
     metrics = ["perplexity", "token_perplexity", "bits_per_byte"]
     found = json.loads(s2s("score", "--json", "--metric", *metrics, stdin=lines).stdout)
     expected = [math.exp(12 / 4), math.exp(12 / 10), 12 / math.log(2) / 10]
@@ -270,6 +270,11 @@ def test_unknown_words_get_a_warning(caplog):
     assert "unknown" not in caplog.text
     score(records("lm", id=IDS, text=SAID, unknown_words=[2, 0, 1, 0], **fields))
     assert "lm: 3 of 11 words are unknown" in caplog.text
+    score(scored("spelt", SAID), save_baseline="saved")
+    for baseline in ("spelt", "saved"):
+        with pytest.raises(S2SError, match=f"lm has 3 unknown words and {baseline} has 0"):
+            score("lm", baseline=baseline)
+    assert len(score(["lm", "spelt"])) == 2
 
 
 def test_an_artifact_of_scored_lines_equals_its_jsonl(caplog):

@@ -8,6 +8,7 @@ import numpy as np
 
 from s2s.errors import S2SError
 from s2s.metrics.gates import Tolerance
+from s2s.metrics.likelihood import check_unknown_words
 from s2s.metrics.metric import Array
 from s2s.metrics.panel import UNKNOWN
 from s2s.metrics.results import Comparison, Part, Score
@@ -38,6 +39,10 @@ def judge(
     baseline = tallies.systems[count] if compared else {}
 
     def comparisons(system: int) -> dict[str, Comparison]:
+        for name, theirs in baseline.items():
+            if measures[name].kind.reads == "likelihood":
+                ours = tallies.systems[system][name]
+                check_unknown_words(ours.total, theirs.total, (names[system], names[count]))
         pairs = [
             Pair(
                 measures[name].score,

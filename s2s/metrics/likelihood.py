@@ -43,7 +43,7 @@ class Likelihood(NamedTuple):
 
 
 class Perplexity:
-    """Statistics: negative log-probability, and the number of words with one end of line.
+    """Statistics: negative log-probability, unknown words, and words with one end of line.
 
     Where a script has no spaces, a "word" would be a whole sentence, so characters are counted.
     """
@@ -57,7 +57,7 @@ class Perplexity:
     ) -> Array:
         return np.array(
             [
-                (round(-line.log_prob * _STEPS), self._length(line, text))
+                (round(-line.log_prob * _STEPS), line.unknown_words, self._length(line, text))
                 for line, (text,) in zip(hypotheses, references, strict=True)
             ]
         )
@@ -85,15 +85,26 @@ class TokenPerplexity(Perplexity):
 
 
 class BitsPerByte(Perplexity):
+    """Of single-spaced, trimmed text, as a model of words predicts no other white space."""
+
     def score(self, totals: Array) -> Array:
         return _nats(totals) / math.log(2)
 
     def _unit(self) -> str:
-        return "utf8-byte"
+        return "utf8-byte|spaces:single"
 
     def _length(self, line: Likelihood, text: str) -> int:
-        return len(text.encode()) + 1
+        return len(" ".join(text.split()).encode()) + 1
+
+
+def check_unknown_words(system: Array, baseline: Array, names: Sequence[str]) -> None:
+    """From the summed statistics of two models, and their names."""
+    if system[1] != baseline[1]:
+        raise S2SError(
+            f"{names[0]} has {system[1]:,.0f} unknown words and {names[1]} has {baseline[1]:,.0f}, "
+            "so their scores do not compare; give both one vocabulary with `s2s tokenize --like`"
+        )
 
 
 def _nats(totals: Array) -> Array:
-    return ratio(totals[..., 0], totals[..., 1]) / _STEPS
+    return ratio(totals[..., 0], totals[..., -1]) / _STEPS
