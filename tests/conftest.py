@@ -85,7 +85,7 @@ def trained(digits, toy, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def counting(tmp_path_factory):
-    """A tokenized running text that counts on, so a line's first word follows from the last line."""
+    """A tokenized running text that counts on, so each line starts where the last one ended."""
     folder, draw, words = tmp_path_factory.mktemp("counting"), random.Random(0), cycle(DIGITS)
     for split, lines in [("train", 1500), ("valid", 60), ("test", 60)]:
         text = "".join(f"{' '.join(islice(words, draw.randint(3, 6)))}\n" for _ in range(lines))

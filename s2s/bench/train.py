@@ -16,6 +16,7 @@ from s2s.search.ngram import NGRAM
 from s2s.stages.train import train
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.settings import read_settings
+from s2s.store.uses import TEMPORARY
 from s2s.training.journal import LOG
 
 WARMUP_STEPS = 5
@@ -92,7 +93,7 @@ def timed_steps(
     settings = defaults | read_settings(config) | dict(settings or {})
     if (options.get("model") or settings.get("model")) == NGRAM:
         raise S2SError("an n-gram model is counted, and has no steps to time")
-    with tempfile.TemporaryDirectory(prefix="s2s-") as folder:
+    with tempfile.TemporaryDirectory(prefix=TEMPORARY) as folder:
         run = train(
             dataset, settings=settings, max_steps=total, output=Path(folder, "run"), **options
         )

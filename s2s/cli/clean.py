@@ -35,11 +35,10 @@ def clean(
     from s2s.stages import clean as stage
 
     work = work if work is None else artifact_path(work)
-    piped = artifact_paths() if "-" in keep else []
     entries = stage.clean(
         work,
         older_than=stage.DAYS if older_than is None else older_than,
-        keep=[*piped, *(artifact_path(path) for path in keep if path != "-")],
+        keep=artifact_paths(keep),
         delete=delete,
     )
     fate = "deleted" if delete else "unused"

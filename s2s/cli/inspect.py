@@ -12,7 +12,7 @@ import click
 
 from s2s.cli.layout import columns
 from s2s.cli.options import Command, json_option
-from s2s.cli.pipe import artifact_path, artifact_paths, emit, emits_to_terminal
+from s2s.cli.pipe import artifact_paths, emit, emits_to_terminal
 from s2s.messages import loggable
 from s2s.stages.inspect_values import abridged, is_records, records_table, size, spelt
 
@@ -59,9 +59,7 @@ def inspect(
 
     from s2s.stages import inspect as stage
 
-    paths = []
-    for artifact in artifacts or ["-"]:
-        paths += artifact_paths() if artifact == "-" else [artifact_path(artifact)]
+    paths = artifact_paths(artifacts or ["-"])
     if html is not None:
         _write_page(paths, html)
     elif verify:

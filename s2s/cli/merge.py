@@ -3,7 +3,7 @@
 import click
 
 from s2s.cli.options import Command, output_option
-from s2s.cli.pipe import artifact_path, artifact_paths, emit
+from s2s.cli.pipe import artifact_paths, emit
 
 
 @click.command(cls=Command)
@@ -19,4 +19,4 @@ def merge(artifacts: tuple[str, ...], output: str | None) -> None:
     """
     from s2s.stages.merge import merge
 
-    emit(merge(*(map(artifact_path, artifacts) if artifacts else artifact_paths()), output=output))
+    emit(merge(*artifact_paths(artifacts or ["-"]), output=output))

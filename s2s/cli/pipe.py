@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Sequence
 from typing import TextIO
 
 import click
@@ -61,7 +62,11 @@ def artifact_path(argument: str | None) -> str:
     return path
 
 
-def artifact_paths() -> list[str]:
-    """Every path that the previous stages printed."""
+def artifact_paths(arguments: Sequence[str] = ("-",)) -> list[str]:
+    """The arguments, with every path that the previous stages printed in place of "-"."""
+    return [p for each in arguments for p in (_piped() if each == "-" else [artifact_path(each)])]
+
+
+def _piped() -> list[str]:
     paths = [artifact_path(None), *(os.fsdecode(line).rstrip("\r\n") for line in sys.stdin.buffer)]
     return [path for path in paths if path]

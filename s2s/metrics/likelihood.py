@@ -8,11 +8,10 @@ import numpy as np
 
 from s2s.errors import S2SError
 from s2s.metrics.metric import Array, Settings, ratio
-from s2s.schema import LOG_PROB, TOKEN_COUNT
+from s2s.schema import LOG_PROB, TOKEN_COUNT, UNKNOWN_WORDS
 
 CONTEXTS = ("line", "running")
 """Lines are scored apart, or as one running text."""
-UNKNOWN_WORDS = "unknown_words"
 
 # Log-probabilities are summed in millionths of a nat, which are whole numbers.
 _STEPS = 10**6

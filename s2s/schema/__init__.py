@@ -11,6 +11,8 @@ ID = "id"
 CORPUS = "corpus"
 OUTPUT = "output"
 SCORE = "score"
+UNKNOWN_WORDS = "unknown_words"
+"""A column that scoring with an n-gram model adds."""
 
 # A language model's input, and what scoring adds to it.
 TEXT = "text"

@@ -6,13 +6,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from s2s.schema import LOG_PROB, OUTPUT, SCORE, TOKEN_COUNT, TaskSchema
+from s2s.schema import LOG_PROB, OUTPUT, SCORE, TOKEN_COUNT, UNKNOWN_WORDS, TaskSchema
 from s2s.store.lines import one_line
 from s2s.tasks.decoding import TextOptions
 from s2s.tasks.lm.decoder import ScoredLine
 from s2s.training.task import Output
 
-_UNKNOWN = "unknown_words"
 _TOKEN = pa.struct({"token": pa.string(), "probability": pa.float32(), "log_prob": pa.float32()})
 
 
@@ -42,7 +41,7 @@ class Records:
         record: dict[str, Any] = {OUTPUT: output.text, SCORE: output.score}
         if isinstance(output, ScoredLine):
             record = {LOG_PROB: output.log_prob, TOKEN_COUNT: output.token_count}
-            record |= {} if output.unknown_words is None else {_UNKNOWN: output.unknown_words}
+            record |= {} if output.unknown_words is None else {UNKNOWN_WORDS: output.unknown_words}
         elif self.scoring:
             record[LOG_PROB] = output.log_prob
         if output.tokens is not None:
@@ -76,7 +75,7 @@ class Records:
         types |= {"alignment": pa.string()} if self.settings.get("alignments") else {}
         types |= {"n_best": pa.list_(pa.struct(types))} if self.options.n_best > 1 else {}
         records = [self.as_json(output) for output in outputs]
-        types |= {_UNKNOWN: pa.int32()} if records and _UNKNOWN in records[0] else {}
+        types |= {UNKNOWN_WORDS: pa.int32()} if records and UNKNOWN_WORDS in records[0] else {}
         batch = batch.select([name for name in batch.schema.names if name not in types])
         for name, kind in types.items():
             batch = batch.append_column(name, pa.array([row[name] for row in records], kind))

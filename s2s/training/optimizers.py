@@ -114,7 +114,8 @@ class Optimizer(torch.optim.Optimizer):
         return larc_gradient(weight, gradient, step) if self.config.larc else gradient
 
     def _muon(self, gradients: list[Tensor], step: Step) -> None:
-        weights, results = list(self._for_muon), self._results
+        weights: list[Tensor] = list(self._for_muon)
+        results = self._results
         means = [self.moments(weight)["mean"] for weight in weights]
         matrices, gradients, means = map(self._matrices, (weights, gradients, means))
         for number, matrix in enumerate(matrices):

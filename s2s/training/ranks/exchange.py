@@ -63,7 +63,9 @@ class Results:
     """Tensors that are each worked out by one process, as `shares` says, and sent to the rest."""
 
     def __init__(self, group: Group, like: Sequence[Tensor], shares: list[list[int]]) -> None:
-        self._group, self._parts, views = group, [], {}
+        self._group = group
+        self._parts: list[Tensor] = []
+        views: dict[int, Tensor] = {}
         for share in shares:
             own = [like[number] for number in share]
             self._parts.append(part := like[0].new_empty(sum(tensor.numel() for tensor in own)))
