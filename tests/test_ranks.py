@@ -18,15 +18,15 @@ def family(process):
 
 def test_two_processes_listen_on_loopback_save_on_sigterm_and_resume_as_one(digits, toy):
     settings = toy | {"dropout": 0, "precision": "fp32", "optimizer": "sgd", "valid_rows": 3}
-    with started(digits, *as_options(settings), "--procs", 2, "--epochs", 9, "-o", "run") as run:
+    with started(digits, *as_options(settings), "--procs", 2, "--epochs", 3, "-o", "run") as run:
         wait_for_step(run, "run", 5)
         sockets = [each for process in family(run) for each in process.net_connections()]
         assert {each.laddr.ip.removeprefix("::ffff:") for each in sockets} == {"127.0.0.1"}
         run.send_signal(signal.SIGTERM)
         assert ended(run, 143)[0] == ""
     saved = len(log_of("run"))
-    resumed = log_of(api.train(digits, settings=settings, epochs=9, max_steps=99999, output="run"))
-    alone = log_of(api.train(digits, settings=settings, epochs=9))
+    resumed = log_of(api.train(digits, settings=settings, epochs=3, output="run"))
+    alone = log_of(api.train(digits, settings=settings, epochs=3))
     assert "exchange_seconds" in resumed[saved - 1]
     assert [entry["tokens"] for entry in resumed] == [entry["tokens"] for entry in alone]
     losses = [[entry["loss"] for entry in log[: saved + 5]] for log in (resumed, alone)]

@@ -14,7 +14,11 @@ class Settings(pydantic.BaseModel):
     """Each field has a docstring, and unknown keys are refused."""
 
     model_config = pydantic.ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        validate_default=True,  # Or a default of 0 and a given 0.0 would hash apart.
     )
 
     @classmethod

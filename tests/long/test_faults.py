@@ -33,7 +33,7 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="namespaces and mounts ne
 
 @pytest.fixture(scope="module")
 def options(digits, toy):
-    """Dropout is on, and about half of the time goes on validating and saving."""
+    """Dropout is on, and it saves after every fourth step."""
     settings = toy | {"dropout": 0.2, "valid_every": 4, "valid_rows": 2, "valid_metric": "loss"}
     return [digits.path, *as_options(settings), "--max-steps", STEPS, "--threads", 1]
 
@@ -57,21 +57,28 @@ def assert_same(run, other):
     assert [entry["loss"] for entry in log_of(run)] == [entry["loss"] for entry in log_of(other)]
 
 
+def saving():
+    return any(Path("run/checkpoints").glob("*.partial")) or any(Path().glob(".run.partial/*/*"))
+
+
 @pytest.mark.parametrize(("procs", "kills"), [(1, 30), (2, 30)])
 def test_kills_at_random_moments_change_nothing(options, unbroken, procs, kills):
     draw, in_saves = random.Random(procs), 0
     for target in sorted(draw.sample(range(1, STEPS - 20), kills)):
         with started(*options, "--procs", procs, "-o", "run") as run:
+            victim = parent = psutil.Process(run.pid)
             if draw.random() < 0.1:
                 time.sleep(draw.uniform(0, 6))  # While it starts, or goes back to its last save.
             else:
                 wait_for_step(run, "run", max(target, steps_in("run") + 1))
-                time.sleep(draw.uniform(0, 0.05))
-            draw.choice([parent := psutil.Process(run.pid), *parent.children()]).kill()
+                victim = draw.choice([parent, *parent.children()])
+                aimed = draw.random() < 0.5
+                while aimed and not saving():
+                    assert run.poll() is None
+                time.sleep(draw.uniform(0, 0.004 if aimed else 0.05))
+            victim.kill()
             run.communicate(timeout=60)
-        in_saves += any(Path("run").rglob("*.partial")) or any(
-            Path().glob(".run.partial/scratch/*")
-        )
+        in_saves += saving()
         assert not Path("run/manifest.json").exists()
     with started(*options, "--procs", procs, "-o", "run") as run:
         assert ended(run, 0)[0] == "run\n"
