@@ -1,5 +1,6 @@
 """`s2s train`."""
 
+import os
 from typing import Any
 
 import click
@@ -39,6 +40,9 @@ def train(dataset: str | None, **options: Any) -> None:
     """
     follows = follows_another()  # Processes that a launcher starts share one stdin and one stdout.
     path = "" if follows and dataset in (None, "-") else artifact_path(dataset)
+
+    # torch logs a stack for each lost connection, and the error says what matters.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "FATAL")
 
     from s2s.stages.train import train
 

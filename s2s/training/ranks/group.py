@@ -27,6 +27,7 @@ from s2s.training.ranks.watchdog import BEAT_SECONDS, LOST, Watchdog
 # The watchdog finds dead processes. Live ones may wait this long, as for another run's lock.
 _LONGEST_WAIT = timedelta(hours=24)
 _OF_THE_NETWORK = re.compile("gloo|nccl|connection|socket", re.IGNORECASE)
+_PADDING = re.compile(r"^\[\S+\] |\. This is typically.*")  # Around gloo's messages.
 _runs = itertools.count()
 
 
@@ -174,6 +175,6 @@ def _first_fault(store: dist.Store, rank: Rank, error: Exception) -> S2SError:
         isinstance(error, dist.DistError) or _OF_THE_NETWORK.search(str(error))
     ):
         time.sleep(BEAT_SECONDS)  # Whoever started the lost process may know what ended it.
-        said = " ".join(str(error).split())[-300:]
-        return meeting.report(store, S2SError(f"{LOST}\n{said}"))
+        said = _PADDING.sub("", " ".join(str(error).split()))[-300:]
+        return meeting.report(store, S2SError(f"{LOST} ({said})"))
     return meeting.report(store, S2SError(f"process {rank.number}: {describe(error)}"))
