@@ -26,7 +26,8 @@ class Watchdog:
         end: Callable[[S2SError], object],
     ) -> None:  # fmt: skip
         self._store, self._rank, self._watched = store, rank, (rank + 1) % size
-        self._timeout, self._end = timeout, end
+        # Telling the others and ending take a few seconds of the timeout.
+        self._patience, self._end = max(timeout - 5, timeout / 2), end
         self._stopped = threading.Event()
         # Counted, and not read off a clock, so that suspending a whole run does not end it.
         self._silent_beats = 0
@@ -49,7 +50,7 @@ class Watchdog:
                 self._store.add(f"beats/{self._rank}", 1)
                 if (count := self._store.add(f"beats/{self._watched}", 0)) > seen:
                     seen, self._silent_beats = count, 0
-                elif self._silent_beats * BEAT_SECONDS >= self._timeout:
+                elif self._silent_beats * BEAT_SECONDS >= self._patience:
                     report(self._store, self._silence(f"process {self._watched}"))
                 if self._stopped.wait(BEAT_SECONDS):
                     return
@@ -60,8 +61,8 @@ class Watchdog:
     def _judge(self) -> None:
         while not self._stopped.wait(BEAT_SECONDS):
             self._silent_beats += 1
-            if (self._silent_beats - 6) * BEAT_SECONDS >= self._timeout:
+            if (self._silent_beats - 4) * BEAT_SECONDS >= self._patience:
                 self._end(self._silence("the first node"))
 
     def _silence(self, who: str) -> S2SError:
-        return S2SError(f"{who} has not answered for {self._timeout:g} s; {RESUMES}")
+        return S2SError(f"{who} has not answered for {self._patience:g} s; {RESUMES}")
