@@ -33,7 +33,7 @@ from s2s.training.signals import held_signals
 log = logging.getLogger(__name__)
 
 # After one process has failed, the others have this long to say why and end by themselves.
-_GRACE_SECONDS = 5
+_GRACE_SECONDS = 2
 
 
 def processes_for(node: Node, device: str, precision: str) -> int:
