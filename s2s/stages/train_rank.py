@@ -173,8 +173,6 @@ def _first_weights(
     if isinstance(path, str) and "/" not in path and not Path(path).exists():
         raise unknown_name("model", path, PRESETS)
     base = open_model(path)
-    if base.manifest.task != data.manifest.task:
-        raise S2SError(f"{model}: its task is {base.manifest.task}, not {data.manifest.task}")
     task = task_class.load(base)
     own = task.network.config
     if own.parse(own.model_dump() | shape, "model.") != own:

@@ -64,10 +64,9 @@ class NetworkTask:
         """What a subclass adds to `config.json`."""
         raise NotImplementedError
 
-    def save(self, folder: Path, weights: Mapping[str, np.ndarray] | None = None) -> None:
-        """Write the files of a model artifact. `weights` stand in for the network's own."""
-        if weights is None:
-            weights = {k: value.cpu().numpy() for k, value in self.network.state_dict().items()}
+    def save(self, folder: Path) -> None:
+        """Write the files of a model artifact."""
+        weights = {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
         write_tensors(folder / WEIGHTS, weights)
         config = {
             "family": self.family,

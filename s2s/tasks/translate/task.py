@@ -44,7 +44,6 @@ class Translation(NetworkTask):
     name = "translate"
     schema = schema_of("translate")
     columns: ClassVar[tuple[str, ...]] = ("source_ids", "target_ids")
-    window: ClassVar = 0
     Options: ClassVar[type[TextOptions]] = DecodeOptions
 
     @staticmethod
