@@ -13,7 +13,7 @@ from torch.optim import lr_scheduler
 
 import s2s as api
 from s2s import ops
-from s2s.models.seq2seq import Block
+from s2s.models.network import Block
 from s2s.store.shards import read_table
 from s2s.tasks.translate import Translation
 from s2s.training import mixing, schedule

@@ -1,16 +1,22 @@
 """Model families: one module each, and one row in the table here."""
 
 from s2s.models.convs2s import ConvS2S
+from s2s.models.network import Network
 from s2s.models.rnn import AttentionRnn
 from s2s.models.rnn.language import RecurrentLm
-from s2s.models.seq2seq import Seq2Seq
+from s2s.models.speech.conformer import Conformer
+from s2s.models.speech.convolutional import Convolutional
+from s2s.models.speech.recurrent import Recurrent
 from s2s.models.transformer import Transformer
 
-FAMILIES: dict[str, type[Seq2Seq]] = {
+FAMILIES: dict[str, type[Network]] = {
     "transformer": Transformer,
     "rnn": AttentionRnn,
     "convs2s": ConvS2S,
     "recurrent-lm": RecurrentLm,
+    "conformer": Conformer,
+    "convolutional": Convolutional,
+    "recurrent": Recurrent,
 }
 PRESETS = {preset: family for family, network in FAMILIES.items() for preset in network.presets}
 """The family of each preset."""

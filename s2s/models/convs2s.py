@@ -16,7 +16,8 @@ from torch import Tensor, nn
 
 from s2s import ops
 from s2s.models.cache import KeyValueCache
-from s2s.models.seq2seq import Block, Prediction, Seq2Seq, new_embedding
+from s2s.models.network import Block
+from s2s.models.seq2seq import Prediction, Seq2Seq, new_embedding
 from s2s.ops import Packed
 from s2s.store.settings import Settings
 

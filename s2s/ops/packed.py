@@ -22,6 +22,11 @@ class Packed:
         offsets = np.cumsum([0, *map(len, sequences)])
         return cls(torch.from_numpy(values), torch.from_numpy(offsets))
 
+    @classmethod
+    def joining(cls, parts: Sequence[Tensor]) -> "Packed":
+        """The values may be rows of a matrix, as frames of audio are."""
+        return cls(torch.cat(list(parts)), torch.from_numpy(np.cumsum([0, *map(len, parts)])))
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -48,6 +53,11 @@ class Packed:
         """Each sequence with the matching one of `others` after it."""
         pairs = zip(self.split(self.values), others.split(others.values), strict=True)
         return Packed(torch.cat(list(chain.from_iterable(pairs))), self.offsets + others.offsets)
+
+    def lasts(self, like: "Packed") -> Tensor:
+        """The last values of each sequence, as many as the matching one of `like` has."""
+        shifts = (self.offsets[1:] - like.offsets[1:]).repeat_interleave(like.lengths)
+        return self.values[(torch.arange(len(shifts)) + shifts).to(self.values.device)]
 
     def split(self, rows: Tensor) -> tuple[Tensor, ...]:
         """Each sequence's part of `rows`, which has a row for each value."""

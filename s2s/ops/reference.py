@@ -92,6 +92,18 @@ class Operations:
             outputs.append(state[0])
         return torch.cat(outputs), tuple(map(torch.cat, zip(state, *reversed(ended), strict=True)))
 
+    def convolve(self, x: Tensor, offsets: Tensor, weight: Tensor, before: int) -> Tensor:
+        """Each channel of packed sequences through its own filter. weight: [taps, channels].
+
+        Tap k of row t reads row `t + k - before`, or zeros outside the row's sequence.
+        """
+        taps, channels = weight.shape
+        gaps = torch.arange(len(offsets) - 1).repeat_interleave(offsets.diff()) * (taps - 1)
+        places = (torch.arange(len(x)) + gaps).to(x.device)
+        spaced = x.new_zeros(len(x) + len(offsets) * (taps - 1), channels)
+        spaced = spaced.index_copy(0, places + before, x)
+        return F.conv1d(spaced.T, weight.T[:, None], groups=channels).T[places]
+
     def attend(
         self,
         queries: Tensor,
@@ -107,12 +119,17 @@ class Operations:
         queries: [tokens, width]. memory: [memory tokens, 2 * width], keys and then values.
         bias: [heads, 2 * reach + 1], added to the score of a key from `reach` places before its
         query to `reach` places after. Keys further away count as that far.
+        For `causal` and `bias`, a sequence's queries are at the last places of its memory.
         """
         query_rows, is_query = _padded_rows(query_offsets, queries.device)
         memory_rows, is_memory = _padded_rows(memory_offsets, queries.device)
         visible = is_memory[:, None, :].expand(-1, query_rows.shape[1], -1)
-        places = torch.arange(query_rows.shape[1], device=queries.device)[None]
-        mask = _mask(visible.tril() if causal else visible, places, bias)
+        earlier = (memory_offsets.diff() - query_offsets.diff())[:, None].to(queries.device)
+        places = earlier + torch.arange(query_rows.shape[1], device=queries.device) * is_query
+        if causal:
+            keys = torch.arange(memory_rows.shape[1], device=queries.device)
+            visible = visible & (keys <= places[..., None])
+        mask = _mask(visible, places, bias)
         return self._attention(queries[query_rows], memory[memory_rows], mask, heads)[is_query]
 
     def attend_cached(

@@ -19,6 +19,13 @@ TEXT = "text"
 LOG_PROB = "log_prob"
 TOKEN_COUNT = "token_count"
 
+AUDIO = "audio"
+"""The content of a file that holds one channel of the row's audio, and nothing else."""
+DURATION = "duration"
+"""In seconds, of the samples that the audio decodes to."""
+SPEAKER = "speaker"
+LABEL = "label"
+
 
 @dataclass(frozen=True)
 class TaskSchema:
@@ -74,6 +81,12 @@ SCHEMAS = {
         texts=(TEXT,),
         unit="line",
         continuous=True,
+    ),
+    "asr": TaskSchema(
+        input=AUDIO, reference=TEXT, metrics=("wer", "cer"), texts=(TEXT,), unit="utterance"
+    ),
+    "classify": TaskSchema(
+        input=AUDIO, reference=LABEL, metrics=("accuracy",), texts=(LABEL,), unit="clip"
     ),
 }
 

@@ -17,7 +17,7 @@ from s2s.stages.convert import resolve
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.inputs import Paths, list_paths
 from s2s.store.model import open_model, read_config
-from s2s.tasks import TASKS, load_task
+from s2s.tasks import TASKS, load_task, task_named
 from s2s.tasks.decoding import Decoder, Rows
 from s2s.training.task import Output
 
@@ -29,7 +29,6 @@ BLOCK_ROWS = 4096
 SEARCH_DEFAULTS: dict[str, dict[str, Any]] = {"int8": {"prune": 2.0, "shortlist": True}}
 """Options by precision. A model's own go over them, and the user's over those."""
 
-_ANY_OPTION = {name for task in TASKS.values() for name in task.Options.model_fields}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -134,7 +133,7 @@ class Model:
         """Settle the options. `encoding` is that of a glossary's file."""
         choices = {name: value for name, value in options.items() if value is not None}
         encoding, own = choices.pop("encoding", "utf-8"), self.task.Options
-        foreign = [name for name in choices if name in _ANY_OPTION - own.model_fields.keys()]
+        foreign = [name for name in choices if name not in own.model_fields and _is_option(name)]
         if choices.pop("target_lang", None) and not self.task.schema.language:
             foreign.append("target_lang")
         if foreign:
@@ -182,6 +181,10 @@ class Model:
         """The contexts are left before each yield, or they would leak into the caller's code."""
         with torch.no_grad(), ops.using(self._operations):
             return next(found, None)
+
+
+def _is_option(name: str) -> bool:
+    return any(name in task_named(task).Options.model_fields for task in TASKS)
 
 
 def _texts(given: str | Sequence[str], what: str, count: int | None = None) -> list[str]:

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 
 from s2s.errors import S2SError, unknown_name
 from s2s.models import PRESETS
-from s2s.models.seq2seq import Block
+from s2s.models.network import Block
 from s2s.ops import Hardware
 from s2s.stages.convert import resolve
 from s2s.stages.train_job import Job, open_dataset, split_settings
@@ -25,9 +24,9 @@ from s2s.store.model import PRETRAINED, open_model
 from s2s.store.publish import Recipe
 from s2s.store.settings import flatten
 from s2s.store.shards import read_table, split_sizes
-from s2s.tasks import task_named
-from s2s.training.config import PLACEMENT, Budget, TrainConfig
-from s2s.training.defaults import Census, with_defaults, with_window
+from s2s.tasks import class_of, task_named
+from s2s.training.config import PLACEMENT, TOKENS_A_SECOND, Budget, TrainConfig
+from s2s.training.defaults import census, with_defaults, with_window
 from s2s.training.engine import Sharding
 from s2s.training.loop import Trainer
 from s2s.training.mixing import mixed
@@ -105,18 +104,18 @@ def _plan(job: Job, chosen: TrainConfig, shape: dict[str, Any], sharding: Shardi
     task.check_tokenizer(data)
     chosen = with_window(chosen, task)
     rows, valid_rows = (
-        read_table(data, split) if chosen.window else _within_positions(task, data, split)
+        read_table(data, split) if chosen.window else _fit_rows(task, data, split)
         for split in ("train", "valid")
     )
-    census, valid_census = (Census.of(task, split, chosen) for split in (rows, valid_rows))
-    if not census.rows:
+    train_census, valid_census = (census(task, split, chosen) for split in (rows, valid_rows))
+    if not train_census.rows:
         raise S2SError(
-            f"{data}: every training row is longer than {chosen.max_length} tokens; "
+            f"{data}: every training row is longer than {_amount(task, chosen.max_length)}; "
             "raise the limit with --set max_length=N"
         )
     origin = base.manifest.details["origin"] if base else f"seed {chosen.seed}"
     config = with_defaults(
-        chosen, task, census, valid_census, base is not None, origin.startswith(PRETRAINED),
+        chosen, task, train_census, valid_census, base is not None, origin.startswith(PRETRAINED),
         whole_tensors=not sharding.stage,
     )  # fmt: skip
     sharding.check(config)
@@ -128,9 +127,9 @@ def _plan(job: Job, chosen: TrainConfig, shape: dict[str, Any], sharding: Shardi
     details = {
         "origin": origin,
         "parameters": sum(p.numel() for p in task.network.parameters()),
-        "rows": census.rows,
-        "rows_too_long": census.too_long,
-        "rows_beyond_positions": split_sizes(data)["train"] - len(rows),
+        "rows": train_census.rows,
+        "rows_too_long": train_census.too_long,
+        "rows_unfit": split_sizes(data)["train"] - len(rows),
     }
     recipe = Recipe("train", REVISION, "run", task.name, flatten(options), inputs)
     return _Plan(task, base, rows, valid_rows, config, recipe, details)
@@ -173,30 +172,24 @@ def _first_weights(
     if isinstance(path, str) and "/" not in path and not Path(path).exists():
         raise unknown_name("model", path, PRESETS)
     base = open_model(path)
-    task = task_class.load(base)
+    task = class_of(base, data.manifest.task).load(base)
     own = task.network.config
     if own.parse(own.model_dump() | shape, "model.") != own:
         raise S2SError(f"{model}: a trained model keeps its shape; leave out the model.* settings")
     return task, base
 
 
-def _within_positions(task: Any, data: Artifact, split: str) -> pa.Table:
-    """A split, still mapped, without the rows that the model has too few positions for."""
-    table, longest_output = read_table(data, split), task.network.longest_output
-    if longest_output(1) is None:
-        return table
-    *prompts, targets = (pc.list_value_length(table[name]).to_numpy() for name in task.columns)
-    sources = prompts[0] if prompts else np.ones_like(targets)
-    lengths, places = np.unique(sources, return_inverse=True)
-    limits = np.array([longest_output(int(length)) for length in lengths])
-    dropped = np.flatnonzero(targets > limits[places]).tolist()
+def _fit_rows(task: Any, data: Artifact, split: str) -> pa.Table:
+    """A split, still mapped, without the rows that the model cannot learn from."""
+    table = read_table(data, split)
+    unfit, reasons = zip(*map(task.unfit, table.to_batches()), strict=True)
+    dropped = np.flatnonzero(np.concatenate(unfit)).tolist()
     if len(dropped) == len(table):
-        raise S2SError(f"{data}: every {split} row is longer than the model has positions for")
+        raise S2SError(f"{data}: all of its {split} rows {reasons[0]}")
     if dropped:
         log.warning(
-            "dropped %d of %d %s rows, which are longer than the model has positions for",
-            len(dropped), len(table), split,
-        )  # fmt: skip
+            "dropped %d of %d %s rows, which %s", len(dropped), len(table), split, reasons[0]
+        )
     runs = pairwise([-1, *dropped, len(table)])
     return pa.concat_tables(table[gap + 1 : stop] for gap, stop in runs if stop > gap + 1)
 
@@ -204,8 +197,9 @@ def _within_positions(task: Any, data: Artifact, split: str) -> pa.Table:
 def _announce(run: Run, plan: _Plan, sharding: Sharding) -> None:
     facts, config, base = run.details, plan.config, plan.base
     log.info(
-        "%s: %.1fM parameters, %s rows, %s target tokens an update; %s",
-        run.folder, facts["parameters"] / 1e6, f"{facts['rows']:,}", f"{config.batch_tokens:,}",
+        "%s: %.1fM parameters, %s rows, %s an update; %s",
+        run.folder, facts["parameters"] / 1e6, f"{facts['rows']:,}",
+        _amount(plan.task, config.batch_tokens, "target tokens"),
         facts["hardware"],
     )  # fmt: skip
     if sharding.stage:
@@ -216,9 +210,15 @@ def _announce(run: Run, plan: _Plan, sharding: Sharding) -> None:
         log.info("fine-tuning %s", base)
     if dropped := facts["rows_too_long"]:
         log.warning(
-            "dropped %d of %d training rows of over %d tokens (see --set max_length=N)",
-            dropped, dropped + facts["rows"], config.max_length,
+            "dropped %d of %d training rows of over %s (see --set max_length=N)",
+            dropped, dropped + facts["rows"], _amount(plan.task, config.max_length),
         )  # fmt: skip
+
+
+def _amount(task: Any, tokens: int, unit: str = "tokens") -> str:
+    if task.reads_audio:
+        return f"{tokens / TOKENS_A_SECOND:g} s of audio ({tokens:,} tokens)"
+    return f"{tokens:,} {unit}"
 
 
 if __name__ == "__main__":

@@ -1,13 +1,25 @@
 """Typed settings: the base class, and reading them from a YAML file and `KEY=VALUE` words."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import pydantic
 
 from s2s.errors import S2SError, unknown_name
 from s2s.store.artifact import PathLike
 from s2s.store.lines import read_lines
+
+
+def _listed(value: Any) -> Any:
+    """On the command line, a list is `a,b` or `[a, b]`."""
+    if isinstance(value, str):
+        inside = value[1:-1] if value.startswith("[") and value.endswith("]") else value
+        return [word.strip() for word in inside.split(",") if word.strip()]
+    return [value] if isinstance(value, int) else value
+
+
+Listed = pydantic.BeforeValidator(_listed)
+Sizes = Annotated[tuple[pydantic.PositiveInt, ...], Listed]
 
 
 class Settings(pydantic.BaseModel):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,31 +11,44 @@ import torch
 
 from s2s.errors import S2SError, unknown_name
 from s2s.models import FAMILIES, PRESETS
-from s2s.models.seq2seq import Seq2Seq
 from s2s.ops import Packed
 from s2s.search.options import SearchOptions
 from s2s.store.artifact import Artifact
 from s2s.store.manifest import write_json
 from s2s.store.model import CONFIG, WEIGHTS, read_config, read_tensors, write_tensors
 from s2s.text.tokenizer import Tokenizer
+from s2s.training.task import Census
 
 
 @dataclass
 class NetworkTask:
     family: str
-    network: Seq2Seq
+    network: Any
+    """A `Network`, of which each subclass names the kind."""
     tokenizer: Tokenizer
     search: dict[str, Any] = field(default_factory=dict, kw_only=True)
     """The model's own defaults, as fields of `SearchOptions`."""
 
     name = ""
+    columns: ClassVar[tuple[str, ...]]
+    reads_audio = False
+    max_length = 512
+    """The usual value of that setting."""
 
     @staticmethod
-    def new_parts(dataset: Artifact, preset: str, shape: Mapping[str, Any]) -> dict[str, Any]:
+    def default_preset(train_rows: int) -> str:
+        raise NotImplementedError
+
+    @classmethod
+    def new_parts(cls, dataset: Artifact, preset: str, shape: Mapping[str, Any]) -> dict[str, Any]:
         """The fields above for an untrained model. `shape` goes over the preset's settings."""
         family, tokenizer = PRESETS[preset], Tokenizer.load(dataset.path)
         network = FAMILIES[family]
-        config = network.Config.parse({**network.presets[preset], **shape}, "model.")
+        if network.reads_audio != cls.reads_audio:
+            kind = "audio" if network.reads_audio else "text"
+            raise S2SError(f"{preset} is a model for {kind}; try {cls.default_preset(0)}")
+        features = dataset.manifest.details.get("features", {})
+        config = network.Config.parse({**network.presets[preset], **features, **shape}, "model.")
         return {
             "family": family,
             "network": network(config, tokenizer.vocab_size),
@@ -63,6 +76,19 @@ class NetworkTask:
     def own_config(self) -> dict[str, Any]:
         """What a subclass adds to `config.json`."""
         raise NotImplementedError
+
+    def defaults(self, train: Census, fine_tuning: bool, imported: bool) -> dict[str, Any]:
+        """Settings that suit this task better than those which training has fitted."""
+        return {}
+
+    def unfit(self, rows: pa.RecordBatch) -> tuple[np.ndarray, str]:
+        """Which rows the network cannot learn from, and why, as what "the rows" do or are."""
+        *prompts, targets = (rows[name].value_lengths().to_numpy() for name in self.columns)
+        sources = prompts[0] if prompts else np.ones_like(targets)
+        lengths, places = np.unique(sources, return_inverse=True)
+        limits = [self.network.longest_output(int(length)) for length in lengths]
+        most = np.array([np.inf if limit is None else limit for limit in limits])
+        return targets > most[places], "are longer than the model has positions for"
 
     def save(self, folder: Path) -> None:
         """Write the files of a model artifact."""

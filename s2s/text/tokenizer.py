@@ -59,6 +59,8 @@ class Conventions:
     """Ids to leave out of decoded text, beyond those that the pieces leave out themselves."""
     tidy_spaces: bool = False
     """Whether decoded text loses the spaces before punctuation and English contractions."""
+    blank_id: int = 0
+    """CTC's blank. A learnt tokenizer's is its padding, which nothing else uses."""
 
 
 class Tokenizer:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from s2s.models.seq2seq import Candidates
+from s2s.models.network import Candidates
 from s2s.training.config import TrainConfig
 from s2s.training.mixing import Epochs
 from s2s.training.task import Sizes, Trainable

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from s2s.models.seq2seq import Candidates
+from s2s.models.network import Candidates
 from s2s.training.batches import Update
 from s2s.training.config import TrainConfig
 

@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass
 from itertools import chain
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
+from s2s.audio.settings import Augmentation
 from s2s.errors import S2SError, unknown_name
-from s2s.store.settings import Settings
+from s2s.store.settings import Listed
 
 OPTIMIZERS = {
     "muon": ("momentum", "beta1", "beta2"),
@@ -31,15 +32,11 @@ SCHEDULES = {
 }
 
 
-def _listed(value: Any) -> Any:
-    """On the command line, a list is `a,b` or `[a, b]`."""
-    if isinstance(value, str):
-        inside = value[1:-1] if value.startswith("[") and value.endswith("]") else value
-        return [word.strip() for word in inside.split(",") if word.strip()]
-    return [value] if isinstance(value, int) else value
+TOKENS_A_SECOND = 25
+"""Audio is counted in tokens of 40 ms, whatever the model."""
 
 
-class TrainConfig(Settings):
+class TrainConfig(Augmentation):
     """With the data and the model, these make up a run's identity.
 
     `defaults.py` fits several of them to the data and the model, unless the user has set them.
@@ -71,7 +68,7 @@ class TrainConfig(Settings):
     """An L2 penalty on the embeddings, in place of their decay. It holds rare tokens back most."""
     clip_norm: float = Field(1.0, ge=0)
     """The largest gradient norm, or 0 for no limit."""
-    freeze: Annotated[list[str], BeforeValidator(_listed)] = Field([])
+    freeze: Annotated[list[str], Listed] = Field([])
     """Shell patterns for the names of weights that are not trained, such as `encoder.*`."""
     schedule: str = "linear"
     """One of SCHEDULES: how the rate falls after the warm-up."""
@@ -87,7 +84,7 @@ class TrainConfig(Settings):
     """What the rate is multiplied by at each milestone, or over `decay_steps`."""
     power: float = Field(2, gt=0)
     """Of the polynomial."""
-    milestones: Annotated[list[PositiveInt], BeforeValidator(_listed)] = Field([])
+    milestones: Annotated[list[PositiveInt], Listed] = Field([])
     """The steps after which the rate drops."""
     dropout: float = Field(0.1, ge=0, lt=1)
     """The dropout rate, once it has risen."""
@@ -98,7 +95,7 @@ class TrainConfig(Settings):
     softmax_samples: int = Field(0, ge=0)
     """For a language model: how many tokens each target is told from, or 0 for all."""
     batch_tokens: int = Field(2048, ge=1)
-    """The most target tokens in an update."""
+    """The most target tokens in an update, or of audio."""
     micro_batch_tokens: int | None = Field(None, ge=1)
     """The most source and target tokens in one pass. It changes only memory and dropout masks."""
     recompute: bool = False

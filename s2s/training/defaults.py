@@ -2,33 +2,25 @@
 so the same command resumes a run anywhere, and for longer."""
 
 import math
-from dataclasses import dataclass
 from statistics import median
 
 import pyarrow as pa
 
+from s2s.audio.settings import Augmentation
 from s2s.errors import S2SError
 from s2s.metrics import corpus_score
 from s2s.training.config import TrainConfig
-from s2s.training.task import Decoding, Running, Trainable
+from s2s.training.task import Census, Decoding, Loading, Running, Trainable
 from s2s.training.validation import LOSS
 
 
-@dataclass(frozen=True)
-class Census:
-    rows: int
-    tokens: int
-    too_long: int
-    """Rows that are left out, and not counted in the other two."""
-
-    @classmethod
-    def of(cls, task: Trainable, table: pa.Table, config: TrainConfig) -> "Census":
-        rows = tokens = 0
-        for chunk in table.to_batches():
-            sizes = task.sizes(chunk)
-            kept = sizes.tokens[(sizes.longest <= config.max_length) | bool(config.window)]
-            rows, tokens = rows + len(kept), tokens + int(kept.sum())
-        return cls(rows, tokens, len(table) - rows)
+def census(task: Trainable, table: pa.Table, config: TrainConfig) -> Census:
+    rows = tokens = 0
+    for chunk in table.to_batches():
+        sizes = task.sizes(chunk)
+        kept = sizes.tokens[(sizes.longest <= config.max_length) | bool(config.window)]
+        rows, tokens = rows + len(kept), tokens + int(kept.sum())
+    return Census(rows, tokens, len(table) - rows)
 
 
 # At a width of 256. Of these, only Muon's has been tuned on a real corpus.
@@ -40,13 +32,15 @@ SOFTMAX_SAMPLES = 2000
 
 
 def with_window(chosen: TrainConfig, task: Trainable) -> TrainConfig:
-    """`chosen`, with the one default that decides which rows there are to train on."""
+    """`chosen`, with the defaults that decide which rows there are to train on."""
     given = chosen.model_dump(exclude_unset=True)
+    if not isinstance(task, Loading) and (unused := given.keys() & Augmentation.model_fields):
+        raise S2SError(f"{min(unused)} is for audio, and this task is {task.name}")
     if not isinstance(task, Running):
         for name in ("window", "softmax_samples"):
             if getattr(chosen, name):
                 raise S2SError(f"{name} is for language models, and this task is {task.name}")
-        return chosen
+        return TrainConfig.parse({"max_length": task.max_length} | given)
     chosen = TrainConfig.parse({"window": task.window} | given)
     if chosen.window > (limit := task.network.longest_output(1) or chosen.window):
         raise S2SError(f"window={chosen.window}: the model has only {limit} positions")
@@ -72,12 +66,13 @@ def with_defaults(
     width = max(min(p.shape) for p in task.network.parameters() if p.ndim == 2)
     optimizer = given.get("optimizer", "muon" if whole_tensors and not imported else "adamw")
     muon, recurrent = optimizer == "muon", task.network.state_size > 0
+    own = task.defaults(train, fine_tuning, imported)
     # 2,048 for half a million tokens, and 16,384 for a hundred million.
     batch_tokens = 2 ** min(max(round(11 + 0.4 * math.log2(train.tokens / 5e5)), 9), 15)
     if muon:  # Its cost for each token grows with the width, and falls with the batch.
         wide = min(12 * width, train.tokens // 150) if recurrent else 8 * width
         batch_tokens = max(batch_tokens, wide if width > 256 else 0)
-    batch_tokens = given.get("batch_tokens", batch_tokens)
+    batch_tokens = (own | given).get("batch_tokens", batch_tokens)
     # A recurrent language model's gates are squashed, and so bear larger steps.
     rate = _RATES[optimizer] * min(256 / width, 1.5) * (3 if recurrent else 1)
     # Weights are a moving average of updates. Decay sets its span, here to about three epochs.
@@ -90,7 +85,7 @@ def with_defaults(
         "weight_decay": 0.01 if fine_tuning else round(max(decay, 0.01), 2),
         "warmup_steps": 100 if muon or fine_tuning else 1000 * width // 512,
         "dropout": 0.3 if train.tokens < 0.5 * parameters else 0.1,
-        "dropout_epochs": 0 if fine_tuning or "dropout" in given else 4 if recurrent else 15,
+        "dropout_epochs": 0 if fine_tuning else 4 if recurrent else 15,
         "valid_metric": task.schema.metrics[0] if isinstance(task, Decoding) else LOSS,
         # Validation then takes about a fortieth of the time.
         "valid_every": max(round(40 * valid_tokens / batch_tokens), 100),
@@ -103,6 +98,9 @@ def with_defaults(
         )
     if imported:
         fitted |= _for_imported(task)
+    fitted |= own
+    if "dropout" in given:
+        fitted |= {"dropout_epochs": 0}
     if optimizer not in ("muon", "adamw"):  # The fitted decay is for a step of AdamW's size.
         fitted |= {"weight_decay": 0.0} | ({"beta1": 0.95} if optimizer == "novograd" else {})
     config = TrainConfig.parse(fitted | given)

@@ -18,6 +18,7 @@ from s2s.training.candidates import with_candidates
 from s2s.training.display import Display
 from s2s.training.engine import Sharding
 from s2s.training.journal import Journal
+from s2s.training.loading import loaded
 from s2s.training.mixing import Epochs
 from s2s.training.ranks.group import Group
 from s2s.training.ranks.placement import RESUMES
@@ -25,7 +26,7 @@ from s2s.training.run import Run
 from s2s.training.schedule import Schedule, State
 from s2s.training.signals import held_signals
 from s2s.training.streams import stream_updates
-from s2s.training.task import Trainable
+from s2s.training.task import Loading, Trainable
 from s2s.training.updater import Updater
 from s2s.training.validation import LOSS, Diverged, Validation, Validator
 
@@ -68,6 +69,9 @@ class Trainer:
         if self._config.softmax_samples:
             plan = with_candidates(plan, epochs(0), self._task.network.vocab_size, self._config)
         with held_signals() as signals, ExitStack() as stack:
+            if isinstance(self._task, Loading):
+                ahead = loaded(plan, self._task, self._config, state.step, self._group)
+                plan = stack.enter_context(closing(ahead))
             if run:
                 journal = stack.enter_context(
                     closing(Journal(run.folder, state.step, run.log_bytes))

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from s2s.models.seq2seq import Seq2Seq
+from s2s.models.network import Network
 from s2s.training import muon
 from s2s.training.config import TrainConfig
 from s2s.training.ranks.exchange import Results, divide, keep_one_copy
@@ -25,7 +25,7 @@ _RULE_COST = 150
 class Optimizer(torch.optim.Optimizer):
     """Under ZeRO, `step` is called for each group, whose weights are then one flat part."""
 
-    def __init__(self, network: Seq2Seq, config: TrainConfig, group: Group) -> None:
+    def __init__(self, network: Network, config: TrainConfig, group: Group) -> None:
         self.config = config
         self.names = {p: name for name, p in network.named_parameters() if p.requires_grad}
         self.rule = RULES["adamw" if config.optimizer == "muon" else config.optimizer]

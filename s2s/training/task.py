@@ -1,7 +1,7 @@
 """What the training loop asks of a task."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, runtime_checkable
@@ -10,8 +10,19 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
-from s2s.models.seq2seq import Seq2Seq
 from s2s.schema import TaskSchema
+from s2s.training.config import TrainConfig
+
+INPUTS = "inputs"
+"""The column that training adds for a task that is `Loading`: each row's, flattened."""
+
+
+@dataclass(frozen=True)
+class Census:
+    rows: int
+    tokens: int
+    too_long: int
+    """Rows that are left out, and not counted in the other two."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +73,11 @@ class Trainable(Protocol):
     schema: TaskSchema
     columns: ClassVar[tuple[str, ...]]
     """The columns that `sizes` and `loss` read."""
-    network: Seq2Seq
+    network: Any
+    """A `Network`."""
+    max_length: int
+
+    def defaults(self, train: Census, fine_tuning: bool, imported: bool) -> dict[str, Any]: ...
 
     def sizes(self, rows: pa.RecordBatch) -> Sizes: ...
 
@@ -85,6 +100,16 @@ class Decoding(Trainable, Protocol):
 
         A row that is too long for the model gets an empty output.
         """
+
+
+@runtime_checkable
+class Loading(Trainable, Protocol):
+    """A task whose inputs take work to make, which is done ahead of each update."""
+
+    def inputs(
+        self, rows: pa.RecordBatch, config: TrainConfig, draws: Sequence[np.random.Generator]
+    ) -> list[np.ndarray]:
+        """For each row, augmented by its own draws. Several threads may call this at once."""
 
 
 @runtime_checkable

@@ -144,6 +144,6 @@ class Validator:
     def _outputs(self, task: Decoding, rows: pa.RecordBatch) -> list[str]:
         size = self._group.size
         own = rows.take(np.arange(self._group.rank, len(rows), size))
-        columns = own.drop_columns(list(task.columns)).to_pydict()
+        columns = own.drop_columns(list(task.schema.token_columns)).to_pydict()
         texts = self._group.gather([out.text for out in task.greedy(columns)] if len(own) else [])
         return [texts[row % size][row // size] for row in range(len(rows))]

@@ -62,7 +62,7 @@ def test_fine_tuning(window, tiny, texts):
     data = s2s.tokenize(s2s.prepare("lm", train="text", valid="text", held_out=0), like=folder)
     settings = {"window": window} if window else {}
     run = s2s.train(data, model=folder, settings=settings, max_steps=8, device="cpu")
-    assert run.manifest.details["rows_beyond_positions"] == (0 if window else 1)
+    assert run.manifest.details["rows_unfit"] == (0 if window else 1)
     before, after = (
         sum(line.log_prob for line in s2s.load(it, precision="fp32").score(texts))
         for it in (folder, run)

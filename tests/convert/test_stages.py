@@ -77,7 +77,7 @@ def test_fine_tuning(name, tiny, corpus, texts, caplog):
     run = api.train(api.tokenize(corpus, like=folder), model=folder, max_steps=12, device="cpu")
     assert run.manifest.options["optimizer"] == "adamw"
     dropped = int(name == "bart")
-    assert run.manifest.details["rows_beyond_positions"] == dropped
+    assert run.manifest.details["rows_unfit"] == dropped
     assert caplog.text.count("longer than the model has positions for") == 2 * dropped
 
     def likelihood(model):

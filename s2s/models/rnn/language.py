@@ -88,12 +88,7 @@ class RecurrentLm(Seq2Seq):
         return Prediction(steps.restore(features), (self.output or self.embedding).weight), state
 
     def stacked_weights(self) -> dict[Tensor, int]:
-        """Each gate is a matrix, which learns faster and shares out evenly among processes."""
-        return {
-            linear.weight: len(linear.weight) // self.config.hidden
-            for cell in self.layers
-            for linear in (cell.input, cell.hidden)
-        }
+        return {w: count for cell in self.layers for w, count in cell.gate_weights().items()}
 
     def predict(self, sources: Packed, previous: Packed) -> Prediction:
         whole, wanted = continuations(sources, previous)

@@ -12,7 +12,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from s2s import ops
-from s2s.models.seq2seq import Block
+from s2s.models.network import Block
 from s2s.models.transformer.config import TransformerConfig
 from s2s.models.transformer.positions import relative_buckets, sinusoids
 

@@ -33,13 +33,13 @@ class Transformer(Seq2Seq):
         super().__init__(config, vocab_size)
         self.reads_source = config.encoder_layers > 0
         self.embedding = new_embedding(vocab_size, config.width)
-        self.encoder = Stack(config, causal=False) if config.encoder_layers else None
+        self.encoder = self.new_encoder()
         self.decoder = Stack(config, causal=True)
         self.output = None if config.tied_output else new_embedding(vocab_size, config.width)
         self.output_bias = nn.Parameter(torch.zeros(vocab_size)) if config.output_bias else None
 
     def predict(self, sources: Packed, previous: Packed) -> Prediction:
-        if not self.encoder:
+        if not self.reads_source:
             whole, wanted = continuations(sources, previous)
             return self.prediction(self.read(self.decoder, whole)[wanted])
         return self.prediction(self._read_output(sources, previous, lambda *_: None))
@@ -49,7 +49,7 @@ class Transformer(Seq2Seq):
 
     def align(self, sources: Packed, outputs: Packed) -> list[Tensor]:
         """The mean over heads of a middle layer's attention, as it predicts each token."""
-        if not self.encoder:
+        if not self.reads_source:
             raise S2SError("a model with no encoder gives no alignments")
         heads, found = self.config.heads, []
 
@@ -70,12 +70,19 @@ class Transformer(Seq2Seq):
         if self.config.positions != "learned":
             return None
         limit = self.config.max_positions
-        return limit if self.encoder and source_length <= limit else limit + 1 - source_length
+        return limit if self.reads_source and source_length <= limit else limit + 1 - source_length
+
+    def new_encoder(self) -> Stack | None:
+        return Stack(self.config, causal=False) if self.reads_source else None
+
+    def read_source(self, sources: Packed) -> Tensor:
+        """What the decoder attends to: a row for each of the sources' values."""
+        assert self.encoder
+        return self.read(self.encoder, sources)
 
     def encode(self, sources: Packed) -> list[Tensor]:
         """The sources' keys and values, side by side, for each decoder layer."""
-        assert self.encoder
-        encoded = self.read(self.encoder, sources)
+        encoded = self.read_source(sources)
         return [ops.active().project(encoded, layer.source) for layer in self.decoder.layers]
 
     def read(
@@ -123,7 +130,7 @@ class TransformerState:
         self._device = model.embedding.weight.device
         shape = config.decoder_layers, config.attention_width, self._device
         self._outputs = KeyValueCache(*shape)
-        self._sources = KeyValueCache(*shape) if model.encoder else None
+        self._sources = KeyValueCache(*shape) if model.reads_source else None
         self._bias = model.decoder.distance_bias()
         self._prompt_ends: list[Tensor] = []
 

@@ -46,11 +46,12 @@ def _product_transposed(a: Array, b: Array, scale: float, out: Array, flipped: A
 def weigh(scores: Array, count: int, causal: bool) -> None:
     """Turn the first `count` scores of each row into weights, and the rest into zeros.
 
-    Rows are whole vectors. If `causal`, row i has i + 1 scores. Each step goes over all the rows,
-    which are short, so that the processor can overlap them.
+    Rows are whole vectors. If `causal`, each row has one fewer than the next. Each step goes over
+    all the rows, which are short, so that the processor can overlap them.
     """
+    first = count - len(scores) + 1
     for row in range(len(scores)):
-        own, peaks = row + 1 if causal else count, floats(-np.inf)
+        own, peaks = row + first if causal else count, floats(-np.inf)
         for j in range(0, scores.shape[1], LANES):
             peaks = maximum(before(own, j, load_whole(scores, row, j), -np.inf), peaks)
         peak = largest(peaks)
@@ -59,7 +60,7 @@ def weigh(scores: Array, count: int, causal: bool) -> None:
     for row in range(len(scores)):
         for j in range(0, scores.shape[1], LANES):
             powers = exp(load_whole(scores, row, j))
-            store_whole(scores, row, j, before(row + 1 if causal else count, j, powers, 0.0))
+            store_whole(scores, row, j, before(row + first if causal else count, j, powers, 0.0))
     for row in range(len(scores)):
         sums = floats(0)
         for j in range(0, scores.shape[1], LANES):
@@ -136,7 +137,7 @@ def _attend_share(
             weights = scratch[thread, 1, : len(q), :padded]
             _product_transposed(q, k, scale, weights, flipped)
             for i in range(len(q)):
-                add_bias(weights, i, len(k), bias, head, i)
+                add_bias(weights, i, len(k), bias, head, i + len(k) - len(q))
             weigh(weights, len(k), causal)
             if not len(query_gradient):
                 _product(weights, v, 1.0, o)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from s2s.ops.cpu import attention, elementwise, softmax
+from s2s.ops.cpu import attention, depthwise, elementwise, softmax
 from s2s.ops.cpu.jit import ABSENT
 from s2s.ops.cpu.products import Products
 from s2s.ops.cpu.vectors import LANES
@@ -98,6 +98,28 @@ class Project(Function):
             gradient if of_residual else None,
             *[None] * 4,
         )
+
+
+class Convolve(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, offsets: Tensor, before: int) -> Tensor:
+        x, out, ctx.layout = x.contiguous(), torch.empty(x.shape), (offsets, before)
+        depthwise.convolve(x, offsets, weight.contiguous(), before, out, torch.get_num_threads())
+        ctx.save_for_backward(x, weight)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (offsets, before) = ctx.saved_tensors, ctx.layout
+        gradient, of_x, of_weight = (
+            gradient.contiguous(),
+            torch.empty(x.shape),
+            torch.zeros(weight.shape),
+        )
+        after, threads = len(weight) - 1 - before, torch.get_num_threads()
+        depthwise.convolve(gradient, offsets, weight.flip(0).contiguous(), after, of_x, threads)
+        depthwise.weight_gradient(x, offsets, gradient, before, of_weight)
+        return of_x, of_weight, None, None
 
 
 class Attend(Function):

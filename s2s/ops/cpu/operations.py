@@ -99,6 +99,9 @@ class CpuOperations(Operations):
         )
         return out, last.chunk(len(state), dim=1)
 
+    def convolve(self, x: Tensor, offsets: Tensor, weight: Tensor, before: int) -> Tensor:
+        return backward.Convolve.apply(x, weight, offsets, before)
+
     def attend(
         self,
         queries: Tensor,

@@ -30,6 +30,7 @@ UNTRAINED_REACH = 1024
 class LanguageModel(NetworkTask, DecodableLm):
     """Every line ends in the end token, which is also what the first line is read after."""
 
+    network: Seq2Seq
     window: int = 0
     imported: bool = False
     """Whether it has not been trained here, and so begins a text as its tokenizer does."""

@@ -10,6 +10,7 @@ import pyarrow as pa
 from torch import Tensor
 
 from s2s.errors import S2SError
+from s2s.models.seq2seq import Seq2Seq
 from s2s.schema import schema_of
 from s2s.store.artifact import Artifact
 from s2s.store.settings import Settings
@@ -33,6 +34,7 @@ class Lengths(Settings):
 
 @dataclass
 class Translation(NetworkTask):
+    network: Seq2Seq
     lengths: Lengths = field(default_factory=Lengths)
     pairs: list[list[str]] = field(default_factory=list)
     """The [source, target] languages that it translates; "" where unknown."""

@@ -1,0 +1,1 @@
+"""Networks that hear: one family in each file."""

@@ -1,0 +1,38 @@
+"""A convolution over time and frequency, with which most families begin."""
+
+import torch.nn.functional as F
+from torch import nn
+
+from s2s.models.network import Block
+from s2s.models.speech.frames import Past, centred, windows
+from s2s.ops import Packed
+
+
+class Spectral(Block):
+    """A frame is [bands, channels], flattened. Sizes and strides are (time, frequency)."""
+
+    def __init__(
+        self,
+        bands: int,
+        channels: tuple[int, int],
+        size: tuple[int, int],
+        stride: tuple[int, int],
+        causal: bool = False,
+    ) -> None:
+        super().__init__()
+        self.size, self.stride, self.inputs = size, stride, channels[0]
+        self.padding = (size[0] - stride[0], 0) if causal else centred(size[0])
+        self.bands = -(-bands // stride[1])
+        """Of its output."""
+        self.filters = nn.Linear(size[0] * size[1] * channels[0], channels[1])
+
+    def compute(self, frames: Packed, past: Past | None = None) -> Packed:
+        size, stride, padding = self.size, self.stride, self.padding
+        if past:
+            frames, padding = past.before(frames, self, padding[0]), (0, 0)
+        taken = windows(frames, size[0], stride[0], padding)
+        # Both are channels-last in memory.
+        x = taken.values.unflatten(1, (size[0], -1, self.inputs)).permute(0, 3, 1, 2)
+        filters = self.filters.weight.unflatten(1, (*size, self.inputs)).permute(0, 3, 1, 2)
+        y = F.conv2d(x, filters, self.filters.bias, (1, stride[1]), (0, size[1] // 2))
+        return Packed(y.relu_().permute(0, 2, 3, 1).flatten(1), taken.offsets)

@@ -1,0 +1,84 @@
+"""Recognition by CTC: a network that labels frames, with its tokenizer and its loss."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+from s2s.models.speech.acoustic import Acoustic
+from s2s.ops import Packed
+from s2s.schema import AUDIO, DURATION, schema_of
+from s2s.store.artifact import Artifact
+from s2s.tasks.asr.ctc_loss import ctc_loss, frames_needed
+from s2s.tasks.decoding import TextOptions
+from s2s.tasks.hearing import HearingTask
+from s2s.training.batches import by_length
+from s2s.training.task import Output
+
+CTC_SHARE = 0.3
+"""Of the loss, if there is an attention decoder too."""
+_VALID_PASS = 5000
+
+
+@dataclass
+class Recognition(HearingTask):
+    network: Acoustic
+
+    name = "asr"
+    Options = TextOptions
+    schema = schema_of("asr")
+    columns: ClassVar[tuple[str, ...]] = (AUDIO, DURATION, "text_ids")
+
+    @staticmethod
+    def default_preset(train_rows: int) -> str:
+        if train_rows < 10_000:
+            return "conformer-tiny"
+        return "conformer-small" if train_rows < 100_000 else "conformer-base"
+
+    @classmethod
+    def create(cls, dataset: Artifact, preset: str, shape: Mapping[str, Any]) -> Self:
+        return cls(**cls.new_parts(dataset, preset, shape))
+
+    @classmethod
+    def load(cls, model: Artifact) -> Self:
+        return cls(**cls.read_parts(model)[0])
+
+    def own_config(self) -> dict[str, Any]:
+        return {}
+
+    @property
+    def blank(self) -> int:
+        return self.tokenizer.conventions.blank_id
+
+    def unfit(self, rows: pa.RecordBatch) -> tuple[np.ndarray, str]:
+        frames = self.network.encoded_lengths(self.frame_counts(rows))
+        too_few = frames < frames_needed(rows["text_ids"]) - 1  # The last id is the end token.
+        return too_few, "have too few frames for CTC to write their text"
+
+    def loss(self, rows: pa.RecordBatch, smoothing: float, dropout: float) -> tuple[Tensor, Tensor]:
+        network, targets = self.network, self.packed(rows["text_ids"])
+        network.dropout = dropout
+        encoded = network.encode(self.frames(rows))
+        loss = ctc_loss(network.log_probs(encoded), targets.without_last(), self.blank)
+        if not network.speller:
+            return loss, loss.detach()
+        network.speller.dropout = dropout
+        previous = targets.shifted(self.tokenizer.bos_id)
+        spelling = network.speller(encoded, previous, targets.values, smoothing)[0]
+        return CTC_SHARE * loss + (1 - CTC_SHARE) * spelling, loss.detach()
+
+    def greedy(self, rows: dict[str, list[Any]]) -> Iterator[Output]:
+        batch = pa.record_batch({name: rows[name] for name in (AUDIO, DURATION)})
+        sizes, texts = self.sizes(batch), {}
+        for part in by_length(np.arange(len(batch)), sizes, _VALID_PASS):
+            found: Packed = self.network.log_probs(
+                self.network.encode(self.frames(batch.take(part)))
+            )
+            paths = [path.unique_consecutive() for path in found.split(found.values.argmax(1))]
+            texts |= zip(
+                part, self.tokenizer.decode([p[p != self.blank] for p in paths]), strict=True
+            )
+        return (Output(texts[row], 0.0) for row in range(len(batch)))

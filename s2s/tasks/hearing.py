@@ -1,0 +1,97 @@
+"""What tasks share whose input is audio: its sizes, its frames, and how to train on it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from s2s.audio.augment import augmented, draw_speed
+from s2s.audio.clips import Clips
+from s2s.audio.features import Features, features_of
+from s2s.ops import Packed
+from s2s.schema import AUDIO, DURATION
+from s2s.store.artifact import Artifact
+from s2s.tasks.network import NetworkTask
+from s2s.training.config import TOKENS_A_SECOND, TrainConfig
+from s2s.training.task import INPUTS, Census, Sizes
+
+LONGEST_SECONDS = 40
+# A token of text passes this many inputs and outputs of layers, in the models that a pass suits.
+_TOKEN_ACTIVATIONS = 40_000
+
+
+@dataclass
+class HearingTask(NetworkTask):
+    """Its network's config is a `FeatureSettings`."""
+
+    max_length = LONGEST_SECONDS * TOKENS_A_SECOND
+    reads_audio = True
+
+    @property
+    def features(self) -> Features:
+        return features_of(self.network.config)
+
+    def adapt_to(self, dataset: Artifact, train: pa.Table, config: TrainConfig) -> None:
+        """Nothing is measured: each clip is normalised by itself."""
+
+    def sizes(self, rows: pa.RecordBatch) -> Sizes:
+        tokens = np.ceil(rows[DURATION].to_numpy() * TOKENS_A_SECOND).astype(np.int64).clip(1)
+        return Sizes(tokens, self.frame_counts(rows) * self._cost // 100 + 1, tokens)
+
+    def frame_counts(self, rows: pa.RecordBatch | pa.Table) -> np.ndarray:
+        """Before augmentation and any tail."""
+        samples = rows[DURATION].to_numpy().astype(np.float64) * self.network.config.sample_rate
+        return self.features.count(samples.round().astype(np.int64))
+
+    def defaults(self, train: Census, fine_tuning: bool, imported: bool) -> dict[str, Any]:
+        hours = train.tokens / TOKENS_A_SECOND / 3600
+        seconds = 2 ** min(max(round(5.5 + 0.45 * math.log2(hours)), 4), 11)
+        fitted = {"batch_tokens": seconds * TOKENS_A_SECOND, "label_smoothing": 0.0}
+        if imported:
+            return fitted
+        fitted |= {"dropout": 0.1, "dropout_epochs": 0 if fine_tuning else 5}
+        return fitted | {"speed": 0.1, "noise": 0.2, "frequency_masks": 2, "time_masks": 1.0}
+
+    def inputs(
+        self, rows: pa.RecordBatch, config: TrainConfig, draws: Sequence[np.random.Generator]
+    ) -> list[np.ndarray]:
+        found = []
+        for audio, random in zip(rows[AUDIO], draws, strict=True):
+            energies = self._clips.energies(audio.as_buffer(), draw_speed(config, random))
+            found.append(augmented(config, self.features, energies, random).numpy())
+        return found
+
+    def frames(self, rows: pa.RecordBatch) -> Packed:
+        """Those that training has augmented, or else the plain ones."""
+        if INPUTS in rows.schema.names:
+            size = self.network.config.frame_size
+            values = torch.from_numpy(rows[INPUTS].flatten().to_numpy().copy()).view(-1, size)
+            return self.joined(
+                values.split((rows[INPUTS].value_lengths().to_numpy() // size).tolist())
+            )
+        energies = [self._clips.energies(audio.as_buffer()) for audio in rows[AUDIO]]
+        return self.joined(list(map(self.features.frames, energies)))
+
+    def joined(self, utterances: Sequence[Tensor]) -> Packed:
+        """The frames of whole utterances, as the network takes them."""
+        if tail := getattr(self.network, "tail", 0):
+            utterances = [F.pad(frames, (0, 0, 0, tail)) for frames in utterances]
+        return Packed.joining(utterances).to(next(self.network.parameters()).device)
+
+    @cached_property
+    def _clips(self) -> Clips:
+        return Clips(self.features)
+
+    @cached_property
+    def _cost(self) -> int:
+        """The memory of 100 frames in training, in tokens of text."""
+        layers = [each for each in self.network.modules() if isinstance(each, nn.Linear)]
+        activations = sum(layer.in_features + min(layer.out_features, 4096) for layer in layers)
+        return math.ceil(100 * max(activations / _TOKEN_ACTIVATIONS, 1) / self.network.stride)
