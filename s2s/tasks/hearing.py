@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -32,14 +32,28 @@ class HearingTask(NetworkTask):
     """Its network's config is a `FeatureSettings`."""
 
     max_length = LONGEST_SECONDS * TOKENS_A_SECOND
+    longest_seconds: float = field(default=0.0, kw_only=True)
+    """Of the clips that it was trained on, or 0 if that is unknown."""
+
     reads_audio = True
+
+    @classmethod
+    def read_parts(cls, model: Artifact) -> tuple[dict[str, Any], dict[str, Any]]:
+        parts, config = super().read_parts(model)
+        return parts | {"longest_seconds": config.get("longest_seconds", 0.0)}, config
+
+    def own_config(self) -> dict[str, Any]:
+        return {"longest_seconds": self.longest_seconds}
 
     @property
     def features(self) -> Features:
         return features_of(self.network.config)
 
     def adapt_to(self, dataset: Artifact, train: pa.Table, config: TrainConfig) -> None:
-        """Nothing is measured: each clip is normalised by itself."""
+        """Features need no statistics: each clip is normalised by itself."""
+        longest = min(train[DURATION].to_numpy().max(), config.max_length / TOKENS_A_SECOND)
+        if self.network.config.features != "waveform":  # An imported model has heard more.
+            self.longest_seconds = max(round(float(longest), 2), self.longest_seconds)
 
     def sizes(self, rows: pa.RecordBatch) -> Sizes:
         tokens = np.ceil(rows[DURATION].to_numpy() * TOKENS_A_SECOND).astype(np.int64).clip(1)

@@ -46,9 +46,6 @@ class Recognition(HearingTask):
     def load(cls, model: Artifact) -> Self:
         return cls(**cls.read_parts(model)[0])
 
-    def own_config(self) -> dict[str, Any]:
-        return {}
-
     @property
     def blank(self) -> int:
         return self.tokenizer.conventions.blank_id
