@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from s2s.errors import S2SError, unknown_name
 from s2s.store.manifest import hash_value, write_json
@@ -17,6 +18,8 @@ from s2s.text.pieces import PIECE_TYPES, Pieces, single_spaced
 log = logging.getLogger(__name__)
 
 FOLDER = "tokenizer"
+LABELS = "labels"
+"""The type of a classifier's label map."""
 TYPED_TAG = re.compile(r">>([^<>\s]+)<<")
 """How the users of a Marian model ask for a language."""
 
@@ -84,11 +87,14 @@ class Tokenizer:
         self.words_only = words_only
         """Whether white space only separates words, as it does for a language model of words."""
         self.imported = conventions is not None
-        self._pieces = IMPORTED_TYPES[type](files) if conventions else PIECE_TYPES[type](files)
-        if isinstance(self._pieces, Pieces):
-            conventions = _own_conventions(self._pieces, languages)
+        pieces = IMPORTED_TYPES[type](files) if conventions else PIECE_TYPES[type](files)
+        if isinstance(pieces, Pieces):
+            conventions = _own_conventions(pieces, languages)
         assert conventions
-        self.conventions = conventions
+        self._adopt(pieces, conventions)
+
+    def _adopt(self, pieces: Any, conventions: Conventions) -> None:
+        self._pieces, self.conventions = pieces, conventions
         self.vocab_size = conventions.vocab_size
         self.bos_id = conventions.bos_id
         """The token that a decoder starts from."""
@@ -113,6 +119,10 @@ class Tokenizer:
         try:
             settings = json.loads((folder / _SETTINGS).read_text(encoding="utf-8-sig"))
             type = settings["type"]
+            if type == LABELS:
+                from s2s.text.labels import LabelMap  # A subclass.
+
+                return LabelMap({name: (folder / name).read_bytes() for name in LabelMap.FILES})
             names = (IMPORTED_TYPES.get(type) or PIECE_TYPES[type]).FILES
             files = {name: (folder / name).read_bytes() for name in names}
             if type in IMPORTED_TYPES:
