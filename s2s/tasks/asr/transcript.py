@@ -1,8 +1,8 @@
 """What any recogniser makes of a recording."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
 
 from s2s.audio.recording import Recording
 from s2s.training.task import Output
@@ -29,8 +29,21 @@ class Transcript(Output):
     """The code of the one that was spoken, if the model tells."""
     error: str | None = None
     """Why the audio could not be read. The text is then empty."""
+    channels: list["Transcript"] | None = None
+    """If each channel is taken apart. The text then has a line for each."""
+    more: dict[str, Any] = field(default_factory=dict)
+    """JSON values of the task's own, as `AudioOptions.more_columns` names them."""
 
 
 class Recognizer(Protocol):
     def recognize(self, recordings: Iterable[Recording]) -> Iterator[Transcript]:
-        """One transcript for each recording, in order, in memory that does not grow with them."""
+        """One transcript for each recording, in order, in memory that does not grow with them.
+
+        No recording is empty, and each must be read to its end before its transcript is given.
+        """
+
+
+@runtime_checkable
+class Aligner(Recognizer, Protocol):
+    def align(self, pairs: Iterable[tuple[Recording, str]]) -> Iterator[Transcript]:
+        """As `recognize`, with each recording's text given."""
