@@ -119,3 +119,7 @@ def hold_out_runs(rows: int, splits: Sequence[str], size: int | None) -> Mapping
 def _wanted(size: int | None, usual: int, rows: int, most: int) -> int:
     """`most` leaves training at least as much as any one split takes."""
     return min(size or max(1, min(usual, int(HELD_OUT_SHARE * rows))), most)
+
+
+def wanted_rows(size: int | None, rows: int) -> int:
+    return _wanted(size, HELD_OUT_ROWS, rows, rows)

@@ -16,7 +16,7 @@ from s2s.corpora.rows import Reading
 from s2s.corpora.splitting import REJECTED, Splitter
 from s2s.corpora.survey import Survey
 from s2s.errors import S2SError
-from s2s.schema import SPLITS, TaskSchema, schema_of
+from s2s.schema import AUDIO, SPLITS, TaskSchema, schema_of
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.inputs import InputFile, Paths, gather_inputs, list_paths
 from s2s.store.publish import Draft, Recipe, publish
@@ -63,6 +63,10 @@ def prepare(
         max_length = 0 if schema.continuous else MAX_LENGTH
     limits = Limits(max_length, float(MAX_RATIO if max_ratio is None else max_ratio))
     missing = [split for split in SPLITS if paths["train"] and not paths[split] and held_out != 0]
+    if schema.input == AUDIO:
+        from s2s.stages.prepare_audio import prepare_audio
+
+        return prepare_audio(task, paths, missing, output)
 
     def write(draft: Draft) -> None:
         with Spool(draft.folder) as spool:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from s2s.corpora.joining import WORD_LIMIT
 from s2s.errors import S2SError, unknown_name
 from s2s.progress import progress
-from s2s.schema import SPLITS, TaskSchema, schema_of
+from s2s.schema import AUDIO, LABEL, SPLITS, TaskSchema, schema_of
 from s2s.stages.convert import resolve
 from s2s.stages.tokenize_languages import check_languages, target_languages
 from s2s.store.artifact import Artifact, PathLike
@@ -63,7 +63,7 @@ def tokenize(
         reused.warns = False  # The report has the whole count.
         options = {"like": reused.digest}
     else:
-        reused, type = None, type or DEFAULT_TYPE
+        reused, type = None, type or ("word" if schema.input == AUDIO else DEFAULT_TYPE)
         if type not in PIECE_TYPES:
             raise unknown_name("tokenizer type", type, PIECE_TYPES)
         if vocab_size is not None and vocab_size > MAX_SIZE:
@@ -86,6 +86,8 @@ def tokenize(
                 "digest": tokenizer.digest,
             },
         }
+        if max(draft.details.get("sample_rates", [16_000])) <= 8000:
+            draft.details["features"] = {"sample_rate": 8000, "bands": 40}
         if tokenizer.type == "word" and (reused or vocab_size):
             draft.details["tokenizer"][WORD_LIMIT] = True
 
@@ -98,6 +100,10 @@ def tokenize(
 
 def _learn(dataset: Artifact, schema: TaskSchema, type: str, vocab_size: int | None) -> Tokenizer:
     sample = _sample(dataset, schema.texts)
+    if schema.reference == LABEL:
+        from s2s.text.labels import learn_labels
+
+        return learn_labels(sample[0])
     languages = target_languages(dataset)
     with progress("learn the vocabulary"):
         return train_tokenizer(
@@ -107,7 +113,7 @@ def _learn(dataset: Artifact, schema: TaskSchema, type: str, vocab_size: int | N
             languages if len(languages) > 1 else (),
             spelling=_are_single_words(sample[0]),
             share=len(sample[0]) / split_sizes(dataset)["train"],
-            words_only=schema.continuous and type == "word",
+            words_only=schema.input == AUDIO or (schema.continuous and type == "word"),
         )
 
 

@@ -1,0 +1,1 @@
+"""Corpora of audio: readers that list utterances, and the passes that fetch and split them."""
