@@ -151,6 +151,37 @@ def test_attend(heads, size, causal):
     assert_same_with_gradients(compute, CpuOperations("fp32"), [both], 1e-5)
 
 
+@pytest.mark.parametrize("causal", [False, True])
+def test_queries_are_at_the_last_places_of_a_longer_memory(causal):
+    whole, bias = torch.tensor([0, 40, 41, 60]), torch.randn(3, 13)
+    last, offsets = [*range(35, 41), *range(43, 60)], torch.tensor([0, 5, 6, 23])
+    queries, memory = (torch.randn(60, width, requires_grad=True) for width in (30, 60))
+
+    def compute(ops):
+        return ops.attend(queries[last], memory, offsets, whole, 3, causal, bias)
+
+    expected = REFERENCE.attend(queries, memory, whole, whole, 3, causal, bias)[last]
+    assert error(compute(REFERENCE), expected) < 1e-5
+    assert_same_with_gradients(compute, CpuOperations("fp32"), [queries, memory], 1e-5)
+
+
+@pytest.mark.parametrize(("taps", "before"), [(1, 0), (4, 1), (15, 7), (15, 14)])
+@pytest.mark.parametrize("channels", [5, 72])
+def test_convolve(taps, before, channels):
+    torch.set_num_threads(2)
+    offsets, x = torch.tensor([0, 1, 1, 40, 43, 70]), torch.randn(70, channels, requires_grad=True)
+    weight = torch.randn(taps, channels, requires_grad=True)
+    alone = nn.functional.pad(x[1:40].T, (before, taps - 1 - before))
+    expected = nn.functional.conv1d(alone, weight.T[:, None], groups=channels).T
+    assert error(REFERENCE.convolve(x, offsets, weight, before)[1:40], expected) < 1e-5
+    assert_same_with_gradients(
+        lambda ops: ops.convolve(x, offsets, weight, before),
+        CpuOperations("fp32"),
+        [x, weight],
+        1e-5,
+    )
+
+
 def test_reference_attention_keeps_sequences_apart():
     offsets, x = torch.tensor([0, 3, 10]), torch.randn(10, 8)
     together = REFERENCE.attend(x, torch.cat([x, x], 1), offsets, offsets, heads=1)
