@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from s2s.errors import S2SError
-from s2s.search.ngram import NGRAM
+from s2s.search.ngram import NGRAM, is_ngram
+from s2s.search.ngram.arpa import read_arpa
 from s2s.search.ngram.model import NgramModel
-from s2s.store.artifact import Artifact
+from s2s.store.artifact import Artifact, PathLike
 from s2s.store.manifest import write_json
-from s2s.store.model import CONFIG, WEIGHTS, read_config
+from s2s.store.model import CONFIG, WEIGHTS, open_model, read_config
 from s2s.store.publish import Draft
 from s2s.text.tokenizer import Conventions, Tokenizer
 from s2s.text.word_list import BOS, EOS, UNK, WORDS, WordList, spell
@@ -74,3 +76,13 @@ class TextModel:
         tokens = np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1])
         log_probs, states = self.model.walk(np.full(len(rows), self.start), tokens, offsets)
         return np.split(log_probs, offsets[1:])[:-1], states
+
+
+def read_lm(path: PathLike) -> TextModel:
+    """An ARPA file, or the folder of an n-gram model."""
+    if not Path(path).is_dir():
+        arpa = read_arpa(path)
+        return TextModel(NgramModel.build(arpa.orders), word_tokenizer(arpa.words), arpa.words)
+    if not is_ngram(artifact := open_model(path)):
+        raise S2SError(f"{path}: not an n-gram model; `s2s train --model ngram` makes one")
+    return TextModel.load(artifact)
