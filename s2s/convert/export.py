@@ -42,7 +42,10 @@ class Format(Protocol):
 
 def export(model: Artifact, to: str, output: PathLike | None) -> Artifact:
     if (family := read_config(model).get("family")) != "transformer":
-        raise S2SError(f"{model}: its family is {family}, and only Transformers export to {to}")
+        which = ", and only those for text" * (model.manifest.task == "asr")
+        raise S2SError(
+            f"{model}: its family is {family}, and only Transformers export to {to}{which}"
+        )
 
     def write(draft: Draft) -> None:
         format, task = _format(to), task_named(model.manifest.task).load(model)

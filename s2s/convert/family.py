@@ -20,7 +20,7 @@ ACTIVATIONS = {
     "silu": "silu",
     "swish": "silu",
 }
-_HEAD, _HEAD_BIAS = "lm_head.weight", "final_logits_bias"
+_HEAD_BIAS = "final_logits_bias"
 
 Names = dict[str, str | tuple[str, ...]]
 """Our modules, and theirs that each is stacked from. `{n}` is a layer's number."""
@@ -42,6 +42,12 @@ class Family(ABC):
     """The tokenizer's class, unless the model names another."""
     splits: ClassVar[bool] = False
     """Whether a long input can be taken a sentence at a time."""
+    network: ClassVar[str] = "transformer"
+    """Our family."""
+    stacks: ClassVar[tuple[str, ...]] = ("encoder", "decoder")
+    head: ClassVar[str] = "lm_head.weight"
+    own_settings: ClassVar[tuple[str, ...]] = ()
+    """Generation settings that the search lacks, but which this family's task honours."""
 
     def __init__(self, config: Document) -> None:
         self.config = config
@@ -55,7 +61,11 @@ class Family(ABC):
 
     @abstractmethod
     def shape(self) -> dict[str, Any]:
-        """The fields of a `TransformerConfig`, but for those that the weights decide."""
+        """The fields of our network's config, but for those that the weights decide."""
+
+    def stack_shape(self, stack: str) -> dict[str, Any]:
+        """The fields of that stack's `TransformerConfig`."""
+        return self.model
 
     @abstractmethod
     def names(self, stack: str) -> Names:
@@ -79,15 +89,15 @@ class Family(ABC):
 
     def weights(self, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
         """Our tensors. This also completes `model`."""
-        weights = self._vocabulary_weights(checkpoint)
-        for stack in ("encoder", "decoder"):
+        weights = self.outer_weights(checkpoint)
+        for stack in self.stacks:
             table = self.names(stack)
-            for module, number, kind, shape in _layout(self.model, stack):
+            for module, number, kind, shape in _layout(self.stack_shape(stack), stack):
                 entry = table[module]
                 modules = [entry] if isinstance(entry, str) else entry
                 theirs = [f"{name.format(n=number)}.{kind}" for name in modules]
                 each = (shape[0] // len(theirs), *shape[1:])
-                parts = [self._take(checkpoint, name, each) for name in theirs]
+                parts = [self.take(checkpoint, name, each) for name in theirs]
                 ours = f"{stack}.{module.format(n=number)}.{kind}"
                 weights[ours] = np.ascontiguousarray(np.concatenate(parts))
         checkpoint.ignore(self.ignorable)
@@ -98,12 +108,13 @@ class Family(ABC):
             )
         return weights
 
-    def _vocabulary_weights(self, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
+    def outer_weights(self, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
+        """Those outside the stacks."""
         shape = self.vocab_size, self.model["width"]
         tied = self.config.get("tie_word_embeddings", True)
         names = [name for name in self.embeddings if name in checkpoint]
-        names = names or [_HEAD if tied and _HEAD in checkpoint else self.embeddings[0]]
-        embedding = self._take(checkpoint, names[0], shape)
+        names = names or [self.head if tied and self.head in checkpoint else self.embeddings[0]]
+        embedding = self.take(checkpoint, names[0], shape)
         for name in names[1:]:
             if not np.array_equal(checkpoint.take(name), embedding):
                 raise S2SError(
@@ -111,19 +122,19 @@ class Family(ABC):
                 )
         weights = {"embedding.weight": embedding}
         # transformers 5 writes tie_word_embeddings=true for every T5, so the tensors decide.
-        if _HEAD in checkpoint or not tied:
-            head = self._take(checkpoint, _HEAD, shape)
+        if self.head in checkpoint or not tied:
+            head = self.take(checkpoint, self.head, shape)
             if not np.array_equal(head, embedding):
                 weights["output.weight"] = head
         if _HEAD_BIAS in checkpoint:
-            bias = self._take(checkpoint, _HEAD_BIAS, (1, self.vocab_size))[0]
+            bias = self.take(checkpoint, _HEAD_BIAS, (1, self.vocab_size))[0]
             if bias.any():
                 weights["output_bias"] = bias
         self.model["tied_output"] = "output.weight" not in weights
         self.model["output_bias"] = "output_bias" in weights
         return weights
 
-    def _take(self, checkpoint: Checkpoint, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    def take(self, checkpoint: Checkpoint, name: str, shape: tuple[int, ...]) -> np.ndarray:
         tensor = self.adjust(name, checkpoint.take(name))
         if tensor.shape != shape:
             raise S2SError(

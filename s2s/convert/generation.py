@@ -43,7 +43,7 @@ class Generation:
         self._family = family
         self._settings = settings = source.document("generation_config.json", "config.json")
         self.continues = not family.model["encoder_layers"]
-        settings.require(**_UNSUPPORTED)
+        settings.require(**{k: v for k, v in _UNSUPPORTED.items() if k not in family.own_settings})
         self.eos_id = self._id("eos_token_id")
         settings.require(forced_eos_token_id=self.eos_id)
         self.bos_id = self._id("bos_token_id" if self.continues else "decoder_start_token_id")

@@ -10,8 +10,10 @@ from s2s.convert.generation import Generation
 from s2s.convert.gpt2 import GPT2
 from s2s.convert.marian import Marian
 from s2s.convert.sources import Document, Source
+from s2s.convert.speech import SpeechFamily
 from s2s.convert.t5 import T5
 from s2s.convert.tokenizer import import_tokenizer
+from s2s.convert.wav2vec2 import Hubert, Wav2Vec2
 from s2s.corpora.languages import language_named
 from s2s.errors import S2SError
 from s2s.search.options import SearchOptions
@@ -21,7 +23,14 @@ from s2s.store.publish import Draft
 
 log = logging.getLogger(__name__)
 
-FAMILIES: dict[str, type[Family]] = {"t5": T5, "bart": Bart, "marian": Marian, "gpt2": GPT2}
+FAMILIES: dict[str, type[Family]] = {
+    "t5": T5,
+    "bart": Bart,
+    "marian": Marian,
+    "gpt2": GPT2,
+    "wav2vec2": Wav2Vec2,
+    "hubert": Hubert,
+}
 """By the model_type in config.json."""
 
 _IMPORTED_LM = {"window": 0, "imported": True}
@@ -38,13 +47,12 @@ class Pretrained:
             what = f"is a {self._type} model" if self._type else "names no model_type"
             raise S2SError(f"{source.name}: {what}; s2s imports {', '.join(FAMILIES)}")
         self._family = FAMILIES[self._type](config)
-        generation = Generation(source, self._family)
-        self._search = generation.search()
-        SearchOptions.parse(self._search, f"{source.name}: its generation setting ")
         settings = source.document("tokenizer_config.json")
-        self._tokenizer = import_tokenizer(source, settings, self._family, generation)
-        self.task = "lm" if generation.continues else "translate"
-        self._of_task = _IMPORTED_LM if generation.continues else self._translation(settings)
+        if isinstance(self._family, SpeechFamily):
+            self.task = "asr"
+            self._tokenizer, self._of_task = self._family.read_task(source, settings)
+        else:
+            self._read_text_task(settings)
         log.info("importing %s", source.name)
         self._checkpoint = Checkpoint(source, self._family.prefix)
         self.hashes = {name: hash_file(path) for name, path in sorted(source.used.items())}
@@ -56,10 +64,9 @@ class Pretrained:
         write_tensors(draft.folder / WEIGHTS, weights)
         self._tokenizer.save(draft.folder)
         config = {
-            "family": "transformer",
+            "family": family.network,
             "model": family.model,
             "tokenizer": self._tokenizer.digest,
-            "search": self._search,
         }
         write_json(draft.folder / CONFIG, config | self._of_task)
         stored = [digest for name, digest in self.hashes.items() if name.endswith(".safetensors")]
@@ -72,6 +79,15 @@ class Pretrained:
                 "licence": source.licence(),
             },
         }
+
+    def _read_text_task(self, settings: Document) -> None:
+        generation = Generation(self._source, self._family)
+        search = generation.search()
+        SearchOptions.parse(search, f"{self._source.name}: its generation setting ")
+        self._tokenizer = import_tokenizer(self._source, settings, self._family, generation)
+        self.task = "lm" if generation.continues else "translate"
+        own = _IMPORTED_LM if generation.continues else self._translation(settings)
+        self._of_task = {"search": search, **own}
 
     def _translation(self, settings: Document) -> dict[str, Any]:
         pairs, family = self._language_pairs(settings), self._family

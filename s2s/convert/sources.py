@@ -32,6 +32,12 @@ class Document:
             raise self.refusal(key, "it must be 1 or more")
         return value
 
+    def sizes(self, key: str, default: list[int]) -> list[int]:
+        values = self.get(key, default)
+        if not (values and all(type(value) is int and value > 0 for value in values)):
+            raise self.refusal(key, "it must be a list of numbers from 1")
+        return values
+
     def choice(self, key: str, default: str, table: Mapping[str, T]) -> T:
         if (value := self.get(key, default)) not in table:
             raise self.refusal(key, f"s2s supports {', '.join(table)}")

@@ -75,7 +75,7 @@ def _from_json(
         unknown_id=backend.token_to_id(unknown) if unknown else model.get("unk_id"),
         tidy_spaces=given.tidy_spaces and model["type"] != "BPE",
     )
-    conventions = _fitted(source, conventions, backend.get_vocab().values(), special | controls)
+    conventions = fitted(source, conventions, backend.get_vocab().values(), special | controls)
     files = {
         "tokenizer.json": json.dumps(stored, ensure_ascii=False, separators=(",", ":")).encode()
     }
@@ -105,14 +105,14 @@ def _marian(source: Source, settings: Document, given: Conventions) -> Tokenizer
         unknown_id=ids["<unk>"],
     )
     special = {given.eos_id, ids["<unk>"], ids["<pad>"]}
-    conventions = _fitted(source, conventions, ids.values(), special)
+    conventions = fitted(source, conventions, ids.values(), special)
     try:
         return Tokenizer("marian", files, conventions=conventions)
     except (RuntimeError, ValueError) as error:
         raise S2SError(f"{source.name}: its source.spm or target.spm is damaged") from error
 
 
-def _fitted(
+def fitted(
     source: Source, conventions: Conventions, ids: Collection[int], special: set[int]
 ) -> Conventions:
     """An embedding may have spare rows, which are never output, but not too few."""

@@ -1,11 +1,13 @@
 """The pieces of pretrained models, cut as Hugging Face `transformers` cuts them."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 
 import sentencepiece
 
-from s2s.text.pieces import SPACE, threads_for
+from s2s.text.pieces import SPACE, single_spaced, threads_for
+from s2s.text.spellings import byte_level_spelling, sentencepiece_spelling
 from s2s.text.word_list import WordList
 
 
@@ -19,6 +21,8 @@ class TokenizersPieces:
 
         self._backend = tokenizers.Tokenizer.from_buffer(files["tokenizer.json"])
         self._backend.encode_special_tokens = True
+        byte_level = isinstance(self._backend.decoder, tokenizers.decoders.ByteLevel)
+        self.spelling = byte_level_spelling if byte_level else sentencepiece_spelling
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         if threads_for(texts) == 1:
@@ -71,7 +75,36 @@ class MarianPieces:
         return [[self._ids.get(piece, self._unknown) for piece in row] for row in rows]
 
 
-IMPORTED_TYPES: dict[str, type[TokenizersPieces | MarianPieces | WordList]] = {
+class Alphabet:
+    """The letters of a CTC model. If they have one case, a text is put in that case."""
+
+    FILES = ("alphabet.json",)
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        stored = json.loads(files["alphabet.json"])
+        self._ids: dict[str, int] = stored["letters"]
+        self._unknown: int = stored["unknown"]
+        self._letters = {id_: letter for letter, id_ in self._ids.items()}
+        letters = "".join(self._ids)
+        self._case = str.upper if letters.isupper() else str.lower if letters.islower() else str
+        longer = sorted((each for each in self._ids if len(each) > 1), key=len, reverse=True)
+        self._letter = re.compile("|".join([*map(re.escape, longer), "."]))
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        rows = (self._letter.findall(self._case(text)) for text in single_spaced(texts))
+        return [[self._ids.get(letter, self._unknown) for letter in row] for row in rows]
+
+    encode_source = encode
+
+    def decode(self, ids: Sequence[Sequence[int]]) -> list[str]:
+        return single_spaced(["".join(map(self._letters.__getitem__, row)) for row in ids])
+
+    def vocabulary(self) -> dict[int, str]:
+        return {id_: letter.replace(" ", SPACE) for id_, letter in self._letters.items()}
+
+
+IMPORTED_TYPES: dict[str, type[TokenizersPieces | MarianPieces | Alphabet | WordList]] = {
+    "alphabet": Alphabet,
     "huggingface": TokenizersPieces,
     "marian": MarianPieces,
     "words": WordList,

@@ -14,6 +14,8 @@ from s2s.errors import S2SError, unknown_name
 from s2s.store.manifest import hash_value, write_json
 from s2s.text.imported import IMPORTED_TYPES
 from s2s.text.pieces import PIECE_TYPES, Pieces, single_spaced
+from s2s.text.spellings import sentencepiece_spelling
+from s2s.text.word_list import WORDS
 
 log = logging.getLogger(__name__)
 
@@ -148,6 +150,19 @@ class Tokenizer:
         """A distinct name for each id: its piece, if it has one."""
         pieces = self._pieces.vocabulary()
         return [pieces.get(id_, f"<unused {id_}>") for id_ in range(self.vocab_size)]
+
+    def spellings(self) -> list[bytes]:
+        """The UTF-8 that each id adds to a text: b" " between words, and b"" for a special id."""
+        if self.type in (WORDS, LABELS):
+            words = self._pieces.decode([[id_] for id_ in range(self.vocab_size)])
+            spelt = [f" {word}".encode() for word in words]
+        else:
+            spelling = getattr(self._pieces, "spelling", sentencepiece_spelling)
+            spelt = list(map(spelling, self.vocabulary()))
+        special = self._silent if self.imported else self.never_output
+        for id_ in (*special, self.bos_id, self.eos_id):
+            spelt[id_] = b""
+        return spelt
 
     def encode_source(
         self, texts: Sequence[str], target_langs: Sequence[str] | None = None

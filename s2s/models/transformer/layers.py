@@ -15,6 +15,7 @@ from s2s import ops
 from s2s.models.network import Block
 from s2s.models.transformer.config import TransformerConfig
 from s2s.models.transformer.positions import relative_buckets, sinusoids
+from s2s.ops import Packed
 
 Attention = Callable[[int, Tensor], Tensor]
 """(layer number, what the sublayer has projected) -> attended values. Self-attention projects
@@ -95,12 +96,16 @@ class Stack(nn.Module):
     def forward(
         self,
         embedded: Tensor,
-        positions: Tensor,
+        positions: Tensor | None,
         dropout: float,
         own: Attention,
         source: Attention | None = None,
     ) -> Tensor:
-        x = ops.active().dropout(self._place(embedded, positions), dropout)
+        """With no `positions`, what is `embedded` must tell them already."""
+        x = embedded if positions is None else self._place(embedded, positions)
+        if self.embedding_norm:
+            x = ops.active().normalize(x, self.embedding_norm)
+        x = ops.active().dropout(x, dropout)
         for number, (attend_own, attend_source, feed_forward) in enumerate(self._sublayers):
             x = attend_own(x, partial(own, number), dropout)
             if source:
@@ -108,13 +113,31 @@ class Stack(nn.Module):
             x = feed_forward(x, None, dropout)
         return ops.active().normalize(x, self.norm) if self.norm else x
 
+    def read(
+        self,
+        embedded: Packed,
+        positions: Tensor | None,
+        dropout: float,
+        source: Attention | None = None,
+        keep: Callable[[int, Tensor], object] | None = None,
+    ) -> Tensor:
+        """Over whole sequences. `keep` is shown each layer's keys and values."""
+        inner, heads, bias = self.config.attention_width, self.config.heads, self.distance_bias()
+
+        def attend(number: int, projected: Tensor) -> Tensor:
+            queries, memory = projected.split([inner, 2 * inner], dim=1)
+            if keep:
+                keep(number, memory)
+            offsets = embedded.offsets, embedded.offsets
+            return ops.active().attend(queries, memory, *offsets, heads, self.causal, bias)
+
+        return self(embedded.values, positions, dropout, attend, source)
+
     def _place(self, x: Tensor, positions: Tensor) -> Tensor:
         config = self.config
         scale = math.sqrt(config.width) if config.scale_embedding else 1
         if config.positions == "sinusoidal":
-            x = sinusoids(positions, config.width).add(x, alpha=scale)
-        elif config.positions == "learned":
-            x = self.positions(positions).add(x, alpha=scale)
-        else:
-            x = x * scale
-        return ops.active().normalize(x, self.embedding_norm) if self.embedding_norm else x
+            return sinusoids(positions, config.width).add(x, alpha=scale)
+        if config.positions == "learned":
+            return self.positions(positions).add(x, alpha=scale)
+        return x * scale

@@ -93,17 +93,8 @@ class Transformer(Seq2Seq):
         keep: Callable[[int, Tensor], object] | None = None,
     ) -> Tensor:
         """Run a stack over whole sequences. `keep` is shown each layer's keys and values."""
-        inner, heads, bias = self.config.attention_width, self.config.heads, stack.distance_bias()
-
-        def attend(number: int, projected: Tensor) -> Tensor:
-            queries, memory = projected.split([inner, 2 * inner], dim=1)
-            if keep:
-                keep(number, memory)
-            offsets = tokens.offsets, tokens.offsets
-            return ops.active().attend(queries, memory, *offsets, heads, stack.causal, bias)
-
-        embedded = self.embedding(tokens.values)
-        return stack(embedded, tokens.positions(), self.dropout_now, attend, source)
+        embedded = Packed(self.embedding(tokens.values), tokens.offsets)
+        return stack.read(embedded, tokens.positions(), self.dropout_now, source, keep)
 
     def prediction(self, x: Tensor) -> Prediction:
         features = x * self.config.width**-0.5 if self.config.scale_output else x

@@ -1,0 +1,156 @@
+"""wav2vec 2.0 (Baevski et al. 2020) and HuBERT: convolutions over samples, then a Transformer."""
+
+import math
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from s2s import ops
+from s2s.audio.settings import FeatureSettings
+from s2s.models.network import Block
+from s2s.models.speech.acoustic import Acoustic
+from s2s.models.speech.frames import Past
+from s2s.models.speech.strided import strided_windows
+from s2s.models.transformer.config import TransformerConfig
+from s2s.models.transformer.layers import Stack
+from s2s.ops import Packed
+from s2s.ops.reference import ACTIVATIONS, Activation
+from s2s.store.settings import Sizes
+
+PIECE = 48
+"""The convolutions make this many frames at a time, so that their activations stay in cache."""
+
+
+class Wav2Vec2Config(FeatureSettings):
+    layers: int = Field(ge=1)
+    """Transformer layers."""
+    width: int = Field(ge=2, multiple_of=2)
+    """The size of each encoded frame."""
+    heads: int = Field(ge=1)
+    """Attention heads."""
+    feed_forward: int = Field(ge=1)
+    """The inner size of the feed-forward sublayers."""
+    activation: Activation
+    """Their function."""
+    norm_place: Literal["before", "after"]
+    """Before each sublayer and at the end, or at the start and after each residual sum."""
+    norm_epsilon: float = Field(gt=0)
+    """Added to the variance, in the norms after the convolutions."""
+    channels: Sizes
+    """Of each convolution over the samples."""
+    kernels: Sizes
+    """How many of its input frames each one spans."""
+    strides: Sizes
+    """How many it moves by."""
+    front_activation: Activation
+    """The function of every convolution."""
+    front_bias: bool
+    """Whether those over the samples have biases."""
+    front_norm: Literal["group", "layer"]
+    """The first one's channels are each normalised over the clip, or every frame of every one."""
+    input_norm: bool
+    """Whether a norm follows the last."""
+    position_kernel: int = Field(ge=1)
+    """How many encoded frames the convolution spans that tells positions."""
+    position_groups: int = Field(ge=1)
+    """It mixes channels only within each of this many groups."""
+
+    @property
+    def transformer(self) -> TransformerConfig:
+        shared = self.model_dump(include=set(TransformerConfig.model_fields))
+        return TransformerConfig(
+            encoder_layers=self.layers,
+            decoder_layers=1,
+            embedding_norm=self.norm_place == "after",
+            **shared,
+        )
+
+
+class Front(Block):
+    """One clip's samples to its frames."""
+
+    def __init__(self, config: Wav2Vec2Config) -> None:
+        super().__init__()
+        self.config, channels = config, config.channels
+        shapes = zip(config.kernels, (1, *channels[:-1]), channels, strict=True)
+        self.filters: Any = nn.ModuleList(
+            nn.Linear(taps * inputs, outputs, config.front_bias) for taps, inputs, outputs in shapes
+        )
+        normed = channels if config.front_norm == "layer" else channels[:1]
+        self.norms: Any = nn.ModuleList(map(nn.LayerNorm, normed))
+        self.stride = math.prod(config.strides)
+        self.span = 1 + sum(
+            (taps - 1) * math.prod(config.strides[:n]) for n, taps in enumerate(config.kernels)
+        )
+        """The samples that a frame depends on."""
+
+    def compute(self, samples: Tensor) -> Tensor:
+        config, first = self.config, self.filters[0]
+        samples = F.pad(samples, (0, 0, 0, max(self.span - len(samples), 0)))
+        weight, bias = first.weight, first.bias
+        if config.front_norm == "group":
+            windows = strided_windows(samples, config.kernels[0], config.strides[0])
+            weight, bias = self._normalised_filter(windows)
+        step, count = PIECE * self.stride, len(samples) - self.span + 1
+        pieces = (samples[i : i + step - self.stride + self.span] for i in range(0, count, step))
+        return torch.cat([self._convolve(piece, weight, bias) for piece in pieces])
+
+    def _normalised_filter(self, windows: Tensor) -> tuple[Tensor, Tensor]:
+        """The first filter with its norm folded in, from the mean and covariance of its inputs."""
+        norm, weight, x = self.norms[0], self.filters[0].weight.double(), windows.double()
+        centred = x - (mean := x.mean(0))
+        variances = (weight @ (centred.T @ centred / len(x)) * weight).sum(1)
+        weight = weight * (norm.weight * (variances + norm.eps).rsqrt())[:, None]
+        return weight.float(), (norm.bias - weight @ mean).float()
+
+    def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        config, operations = self.config, ops.active()
+        activation, each_normed = config.front_activation, config.front_norm == "layer"
+        for n, filters in enumerate(self.filters):
+            x = strided_windows(x, config.kernels[n], config.strides[n])
+            if n and not each_normed:
+                x = operations.project(x, filters, activation=activation)
+                continue
+            # Samples are never rounded: the first product is too shallow to gain by it.
+            x = operations.project(x, filters) if n else F.linear(x.contiguous(), weight, bias)
+            x = ACTIVATIONS[activation](
+                operations.normalize(x, self.norms[n]) if each_normed else x
+            )
+        return x
+
+
+class Wav2Vec2(Acoustic):
+    Config = Wav2Vec2Config
+    presets: ClassVar = {}
+    frozen = ("front.*",)
+    """The weights that fine-tuning leaves alone by default."""
+    config: Wav2Vec2Config
+
+    def __init__(self, config: Wav2Vec2Config, vocab_size: int) -> None:
+        super().__init__(config, vocab_size)
+        channels, width, taps = config.channels[-1], config.width, config.position_kernel
+        self.front = Front(config)
+        self.stride = self.front.stride
+        self.input_norm = nn.LayerNorm(channels, config.norm_epsilon) if config.input_norm else None
+        self.input = nn.Linear(channels, width)
+        self.positions = nn.Conv1d(
+            width, width, taps, padding=taps // 2, groups=config.position_groups
+        )
+        self.encoder = Stack(config.transformer, causal=False)
+        self.output = nn.Linear(width, vocab_size)
+
+    def encode(self, frames: Packed, past: Past | None = None) -> Packed:
+        learns = torch.is_grad_enabled() and any(p.requires_grad for p in self.front.parameters())
+        with torch.set_grad_enabled(learns):
+            heard = Packed.joining([self.front(clip) for clip in frames.split(frames.values)])
+        x = ops.active().project(heard.values, self.input, norm=self.input_norm)
+        places = torch.cat([self.positions(clip.T).T[: len(clip)] for clip in heard.split(x)])
+        placed = Packed(x + ACTIVATIONS[self.config.front_activation](places), heard.offsets)
+        return Packed(self.encoder.read(placed, None, self.dropout_now), heard.offsets)
+
+    def encoded_lengths(self, frames: np.ndarray) -> np.ndarray:
+        return np.maximum(frames - self.front.span, 0) // self.stride + 1
