@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from s2s.convert.family import ACTIVATIONS, Family, Names
+from s2s.convert.sources import Document
 
 POSITION_OFFSET = 2
 """The first position's row: fairseq kept those before it for padding."""
@@ -27,13 +28,7 @@ class Bart(Family):
 
     def shape(self) -> dict[str, Any]:
         config, learned = self.config, self.positions == "learned"
-        heads = config.size("encoder_attention_heads", 16)
-        hidden = config.size("encoder_ffn_dim", 4096)
-        for key, ours, default in (("attention_heads", heads, 16), ("ffn_dim", hidden, 4096)):
-            if config.size(f"decoder_{key}", default) != ours:
-                raise config.refusal(f"decoder_{key}", f"s2s needs it to equal encoder_{key}")
         config.require(
-            is_encoder_decoder=True,
             normalize_before=False,
             add_final_layer_norm=False,
             normalize_embedding=learned,
@@ -41,16 +36,7 @@ class Bart(Family):
         )
         if learned:
             config.require(extra_pos_embeddings=POSITION_OFFSET)
-        return {
-            "encoder_layers": config.size("encoder_layers", 12),
-            "decoder_layers": config.size("decoder_layers", 12),
-            "width": config.size("d_model", 1024),
-            "heads": heads,
-            "feed_forward": hidden,
-            "activation": config.choice("activation_function", "gelu", ACTIVATIONS),
-            "gated": False,
-            "bias": True,
-            "norm": "layer",
+        return self.layers(config, layers=12, width=1024, heads=16) | {
             "norm_place": "after",
             "embedding_norm": learned,
             "scale_embedding": config.get("scale_embedding", False),
@@ -58,12 +44,36 @@ class Bart(Family):
             "max_positions": config.size("max_position_embeddings", 1024),
         }
 
+    @staticmethod
+    def layers(config: Document, layers: int, width: int, heads: int) -> dict[str, Any]:
+        """The settings that Whisper spells alike, given their defaults."""
+        sizes = {"attention_heads": heads, "ffn_dim": 4 * width}
+        for key, default in sizes.items():
+            sizes[key] = config.size(f"encoder_{key}", default)
+            if config.size(f"decoder_{key}", default) != sizes[key]:
+                raise config.refusal(f"decoder_{key}", f"s2s needs it to equal encoder_{key}")
+        config.require(is_encoder_decoder=True)
+        return {
+            "encoder_layers": config.size("encoder_layers", layers),
+            "decoder_layers": config.size("decoder_layers", layers),
+            "width": config.size("d_model", width),
+            "heads": sizes["attention_heads"],
+            "feed_forward": sizes["ffn_dim"],
+            "activation": config.choice("activation_function", "gelu", ACTIVATIONS),
+            "gated": False,
+            "bias": True,
+            "norm": "layer",
+        }
+
     def names(self, stack: str) -> Names:
+        return self.layer_names(stack) | {"embedding_norm": f"{stack}.layernorm_embedding"}
+
+    @staticmethod
+    def layer_names(stack: str) -> Names:
         layer = f"{stack}.layers.{{n}}"
         own, cross = f"{layer}.self_attn", f"{layer}.encoder_attn"
         return {
             "positions": f"{stack}.embed_positions",
-            "embedding_norm": f"{stack}.layernorm_embedding",
             "layers.{n}.self_attention.input": (f"{own}.q_proj", f"{own}.k_proj", f"{own}.v_proj"),
             "layers.{n}.self_attention.output": f"{own}.out_proj",
             "layers.{n}.self_attention.norm": f"{own}_layer_norm",

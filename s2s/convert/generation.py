@@ -41,7 +41,7 @@ _UNSUPPORTED_SAMPLING: dict[str, Any] = {
 class Generation:
     def __init__(self, source: Source, family: Family) -> None:
         self._family = family
-        self._settings = settings = source.document("generation_config.json", "config.json")
+        self.settings = settings = source.document("generation_config.json", "config.json")
         self.continues = not family.model["encoder_layers"]
         settings.require(**{k: v for k, v in _UNSUPPORTED.items() if k not in family.own_settings})
         self.eos_id = self._id("eos_token_id")
@@ -51,11 +51,11 @@ class Generation:
             settings.require(forced_bos_token_id=None, min_length=0)
         forced = settings.values.get("forced_bos_token_id") is not None
         self.opening = [self._id("forced_bos_token_id")] if forced else []
-        self.banned = self._banned()
+        self.banned = sorted(set(self.ids("bad_words_ids", "suppress_tokens")) - {self.eos_id})
 
     def search(self) -> dict[str, Any]:
         """The fields of `SearchOptions`. Unlike ours, transformers' search is greedy by default."""
-        settings = self._settings
+        settings = self.settings
         # Its lengths count the start token and the opening, and ours do not.
         opening = len(self.opening)
         before = opening + (not self.continues)
@@ -82,17 +82,16 @@ class Generation:
             }
         return options
 
+    def ids(self, *keys: str) -> list[int]:
+        """Those that these settings list."""
+        found = {key: self.settings.get(key, list[Any]()) for key in keys}
+        return [self._checked(self.settings, key, word) for key in keys for word in found[key]]
+
     def _id(self, key: str) -> int:
-        for document in (self._settings, self._family.config):
+        for document in (self.settings, self._family.config):
             if (value := document.values.get(key)) is not None:
                 return self._checked(document, key, value)
         return self._checked(self._family.config, key, self._family.defaults[key])
-
-    def _banned(self) -> list[int]:
-        keys = ("bad_words_ids", "suppress_tokens")
-        found = {key: self._settings.get(key, list[Any]()) for key in keys}
-        banned = {self._checked(self._settings, key, word) for key in keys for word in found[key]}
-        return sorted(banned - {self.eos_id})
 
     def _checked(self, document: Document, key: str, value: Any) -> int:
         value = value[0] if isinstance(value, list) and len(value) == 1 else value

@@ -14,6 +14,7 @@ from s2s.convert.speech import SpeechFamily
 from s2s.convert.t5 import T5
 from s2s.convert.tokenizer import import_tokenizer
 from s2s.convert.wav2vec2 import Hubert, Wav2Vec2
+from s2s.convert.whisper import Whisper
 from s2s.corpora.languages import language_named
 from s2s.errors import S2SError
 from s2s.search.options import SearchOptions
@@ -30,6 +31,7 @@ FAMILIES: dict[str, type[Family]] = {
     "gpt2": GPT2,
     "wav2vec2": Wav2Vec2,
     "hubert": Hubert,
+    "whisper": Whisper,
 }
 """By the model_type in config.json."""
 

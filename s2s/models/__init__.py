@@ -8,6 +8,7 @@ from s2s.models.speech.conformer import Conformer
 from s2s.models.speech.convolutional import Convolutional
 from s2s.models.speech.recurrent import Recurrent
 from s2s.models.speech.wav2vec2 import Wav2Vec2
+from s2s.models.speech.whisper import Whisper
 from s2s.models.transformer import Transformer
 
 FAMILIES: dict[str, type[Network]] = {
@@ -19,6 +20,7 @@ FAMILIES: dict[str, type[Network]] = {
     "convolutional": Convolutional,
     "recurrent": Recurrent,
     "wav2vec2": Wav2Vec2,
+    "whisper": Whisper,
 }
 PRESETS = {preset: family for family, network in FAMILIES.items() for preset in network.presets}
 """The family of each preset."""

@@ -26,6 +26,11 @@ class KeyValueCache:
     def lengths(self) -> Tensor:
         return self._lists()[1]
 
+    def reserve(self, count: int) -> None:
+        """In an empty cache, make room for exactly this many tokens."""
+        self._grow(count)
+        self._free = np.arange(count)
+
     def add_rows(self, lengths: Tensor) -> None:
         """Add rows of these lengths, whose tokens are then to be written."""
         sizes = lengths.cpu().numpy()
@@ -63,6 +68,10 @@ class KeyValueCache:
         kept = rows.cpu().numpy()
         lengths = self._lengths[kept]
         self._set(self._slots[kept, : lengths.max(initial=0) + 1], lengths)
+
+    def clear(self) -> None:
+        """Leave every row with no tokens."""
+        self._set(self._slots, np.zeros_like(self._lengths))
 
     def _set(self, slots: np.ndarray, lengths: np.ndarray) -> None:
         self._slots, self._lengths, self._on_device = slots, lengths, None

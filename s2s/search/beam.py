@@ -5,7 +5,7 @@ its batch.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ import torch
 
 from s2s.errors import S2SError
 from s2s.ops import Packed
-from s2s.search.ensemble import State, Table
+from s2s.search.ensemble import State, Stepping, Table
 from s2s.search.extensions import NOTHING, Extender, Rows, Search, Vocabulary, force
 from s2s.search.options import SearchOptions
 from s2s.search.phrases import Allocator, by_turns
@@ -64,6 +64,14 @@ class BeamSearch:
                 return
             yield from beams.advance(state)
 
+    def complete(self, state: Stepping, requests: Sequence[Request]) -> list[list[Hypothesis]]:
+        """The results, in order, for a state that has a row for each request already."""
+        beams, found = _Beams(self), {}
+        beams.admit(list(enumerate(requests)))
+        while len(beams.searches):
+            found.update(beams.advance(state))
+        return [found[number] for number in range(len(requests))]
+
 
 class _Beams:
     """The searches under way. `history` and the decoder have a row for each finite score."""
@@ -97,7 +105,7 @@ class _Beams:
         for row, past in enumerate(before, rows):
             self.history[row, -len(past) :] = past
 
-    def advance(self, state: State) -> list[Found]:
+    def advance(self, state: Stepping) -> list[Found]:
         """Extend every hypothesis by a token, and return the searches that this finishes."""
         beam, alive = self.options.beam, self.scores > -math.inf
         owners, each = alive.nonzero()[0], np.arange(len(alive))[:, None]
@@ -131,7 +139,7 @@ class _Beams:
         return found
 
     def _candidates(
-        self, state: State, rows: Rows, alive: np.ndarray
+        self, state: Stepping, rows: Rows, alive: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each search's 2 * beam first extensions at most: (log-probability, row, token)."""
         last = self.history[:, -1].copy()

@@ -9,7 +9,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from s2s.models.seq2seq import DecoderState, Prediction
+from s2s.models.seq2seq import DecoderState
 from s2s.ops import Packed
 
 
@@ -33,7 +33,24 @@ class Table:
     logits = log_probs
 
 
-Distribution = Prediction | Table
+class Distribution(Protocol):
+    """What the search reads of a `Prediction`."""
+
+    def __getitem__(self, rows: Any) -> "Distribution": ...
+
+    def top(self, k: int, banned: Tensor) -> tuple[Tensor, Tensor]: ...
+
+    def logits(self) -> Tensor: ...
+
+    def log_probs(self) -> Tensor: ...
+
+
+class Stepping(Protocol):
+    """What it asks of a `DecoderState` whose rows have been admitted."""
+
+    def step(self, tokens: Tensor) -> Distribution: ...
+
+    def select(self, rows: Tensor) -> None: ...
 
 
 def log_probs_of(distribution: Distribution, rows: Tensor | slice, tokens: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The whole Transformer: over complete sequences, and a token at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import ClassVar
 
@@ -42,7 +42,7 @@ class Transformer(Seq2Seq):
         if not self.reads_source:
             whole, wanted = continuations(sources, previous)
             return self.prediction(self.read(self.decoder, whole)[wanted])
-        return self.prediction(self._read_output(sources, previous, lambda *_: None))
+        return self.prediction(self.read_output(sources, previous, lambda *_: None))
 
     def read_on(self, tokens: Packed, state: Tensor) -> tuple[Prediction, Tensor]:
         return self.prediction(self.read(self.decoder, tokens)), state
@@ -55,12 +55,10 @@ class Transformer(Seq2Seq):
 
         def watch(number: int, queries: Tensor, memory: Tensor) -> None:
             if number == self.config.decoder_layers // 2:
-                keys = memory.chunk(2, dim=1)[0]
-                for q, k in zip(outputs.split(queries), sources.split(keys), strict=True):
-                    q, k = (part.unflatten(1, (heads, -1)).transpose(0, 1) for part in (q[:-1], k))
-                    found.append((q @ k.mT * q.shape[2] ** -0.5).softmax(-1).mean(0))
+                for q, own in zip(outputs.split(queries), sources.split(memory), strict=True):
+                    found.append(attention_weights(q[:-1], own, heads).mean(0))
 
-        self._read_output(sources, outputs, watch)
+        self.read_output(sources, outputs, watch)
         return found
 
     def start(self) -> "TransformerState":
@@ -100,9 +98,10 @@ class Transformer(Seq2Seq):
         features = x * self.config.width**-0.5 if self.config.scale_output else x
         return Prediction(features, (self.output or self.embedding).weight, self.output_bias)
 
-    def _read_output(
+    def read_output(
         self, sources: Packed, previous: Packed, watch: Callable[[int, Tensor, Tensor], None]
     ) -> Tensor:
+        """`watch` is shown each layer's queries, and the sources' keys and values."""
         memories = self.encode(sources)
 
         def attend_source(number: int, queries: Tensor) -> Tensor:
@@ -111,6 +110,13 @@ class Transformer(Seq2Seq):
             return ops.active().attend(queries, memories[number], *offsets, self.config.heads)
 
         return self.read(self.decoder, previous, attend_source)
+
+
+def attention_weights(queries: Tensor, memory: Tensor, heads: int) -> Tensor:
+    """[heads, queries, keys], for one sequence."""
+    keys = memory.chunk(2, dim=1)[0]
+    q, k = (part.unflatten(1, (heads, -1)).transpose(0, 1) for part in (queries, keys))
+    return (q @ k.mT * q.shape[2] ** -0.5).softmax(-1)
 
 
 class TransformerState:
@@ -138,6 +144,17 @@ class TransformerState:
         self._outputs.add_rows(prompts.lengths)
         if len(prompts.values):
             model.read(model.decoder, prompts, keep=self._outputs.write)
+
+    def admit_apart(self, sources: Sequence[Tensor]) -> None:
+        """Give a new state all its rows, in the least memory: their sources are long."""
+        assert self._sources
+        self._sources.reserve(sum(map(len, sources)))
+        for source in sources:
+            self.admit(Packed(source, torch.tensor([0, len(source)])))
+
+    def rewind(self) -> None:
+        """Forget the outputs, and keep the sources."""
+        self._outputs.clear()
 
     def step(self, tokens: Tensor) -> Prediction:
         model, outputs, sources = self._model, self._outputs, self._sources
