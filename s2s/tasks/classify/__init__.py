@@ -1,0 +1,1 @@
+"""Classification. `labelling.py` holds for any input, and the rest is for audio."""
