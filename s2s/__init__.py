@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from s2s.stages.score import score
     from s2s.stages.tokenize import tokenize
     from s2s.stages.train import train
+    from s2s.stages.tune import tune
 
 __version__ = "0.1.0.dev0"
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "score",
     "tokenize",
     "train",
+    "tune",
 ]
 
 # A package is bound to its name here when first imported, and this one would hide the stage.

@@ -1,8 +1,9 @@
 """The speed, memory and quality of decoding, measured through the code that `decode` runs."""
 
+import hashlib
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -16,21 +17,21 @@ from s2s.bench.memory import memory_measures
 from s2s.bench.result import Measure, Result
 from s2s.errors import S2SError
 from s2s.progress import progress
-from s2s.schema import OUTPUT
-from s2s.stages import decode_inputs as reading
+from s2s.schema import AUDIO, OUTPUT
 from s2s.stages.convert import resolve
+from s2s.stages.decode_inputs import GIVEN, Input, open_input
+from s2s.stages.decode_outputs import Failures
 from s2s.stages.load import Block, Model, load
 from s2s.stages.score import score
 from s2s.store.artifact import PathLike
-from s2s.store.inputs import Paths, gather_inputs, list_paths
+from s2s.store.inputs import Paths, list_paths
 from s2s.store.manifest import hash_value
 from s2s.store.model import open_model, read_config
 from s2s.store.publish import Draft, Recipe, publish
 from s2s.store.settings import flatten
 from s2s.store.shards import ShardWriter
-from s2s.training.task import Output
 
-WARMUP_LINES = 256
+WARMUP_LINES, WARMUP_RECORDINGS = 256, 8
 PERCENTILES = (50, 90, 99)
 
 
@@ -54,6 +55,10 @@ class DecodingSpeed(Result):
     quality: dict[str, dict[str, Any]]
     """Each metric's score and signature. Empty without references."""
     search: dict[str, Any]
+    audio_seconds: float | None
+    """Of the input, if it is audio. A line is then a recording."""
+    rtfx: float | None
+    """Seconds of audio for each second of work, with reading and resampling. It is the median."""
 
 
 def bench_decode(
@@ -74,29 +79,40 @@ def bench_decode(
     threads: int | None = None,
     **choices: Any,
 ) -> DecodingSpeed:
-    """Time `passes` over text `files`, or a `split` of `data`, with `decode`'s options."""
-    if list_paths(files) and (data is not None or split):
-        raise S2SError("give files or --data and --split, not both")
+    """Time `passes` over `files`, or a `split` of `data`, with `decode`'s options."""
     # A pretrained model is converted once, which is no part of its load time.
     path, *others = map(resolve, [model, *list_paths(ensemble)])
     started = time.perf_counter()
     loaded = load(path, ensemble=others, device=device, precision=precision, threads=threads)
     decoder = loaded.decoder(choices | {"encoding": encoding})
     load_seconds = _now(loaded) - started
-    table = _read(loaded, list_paths(files), data, split, ref, target_lang, encoding, max_lines)
-    rows = Block(table.to_pydict(), range(len(table)))
-    filled = [row for row, text in enumerate(rows.rows[loaded.task.schema.input]) if text.strip()]
-    singles = [rows[row : row + 1] for row in _evenly(filled, latency_lines)]
+    if ref and loaded.task.schema.scores_input:
+        raise S2SError("a language model's continuations have no references; leave out --ref")
+    with (
+        open_input(loaded, files, data, split, ref, target_lang, encoding) as source,
+        loaded.running(decoder) as run,
+        progress("timing", passes + 1) as show,
+    ):
+        table = _read(source, max_lines)
+        rows = source.block(table, range(len(table)))
+        inputs = rows.rows[loaded.task.schema.input]
+        filled = [row for row, given in enumerate(inputs) if loaded.hears or given.strip()]
+        if not filled:
+            raise S2SError("there is no text to decode; check the input and --target-lang")
+        singles = [rows[row : row + 1] for row in _evenly(filled, latency_lines)]
 
-    with loaded.running(decoder) as run, progress("timing", passes + 1) as show:
-
-        def timed(block: Block) -> tuple[float, list[Output]]:
-            start = _now(loaded)
+        def timed(block: Block) -> tuple[float, list[Any]]:
+            start, failures = _now(loaded), Failures()
             outputs = list(run(block))
-            return _now(loaded) - start, outputs
+            taken = _now(loaded) - start
+            for (_, row), output in zip(block.each_row(), outputs, strict=True):
+                failures.note(row, output)
+            if failures.count:
+                raise S2SError("a recording that cannot be decoded would spoil the timing")
+            return taken, outputs
 
         first_line_seconds = timed(singles[0])[0]
-        timed(rows[:WARMUP_LINES])
+        timed(rows[: WARMUP_RECORDINGS if loaded.hears else WARMUP_LINES])
         seconds = []
         for number in range(passes):
             show(number, f"pass {number + 1} of {passes}")
@@ -107,12 +123,13 @@ def bench_decode(
     memory = memory_measures()
     texts = [output.text for output in outputs]
     tokens = sum(map(len, loaded.task.tokenizer.encode_target([texts[row] for row in filled])))
-    speed = Measure(tokens / median(seconds), "rate", [tokens / taken for taken in seconds])
-    latency = Measure(median(latencies), "time")
+    speed, latency = _rate(tokens, seconds), Measure(median(latencies), "time")
+    audio = sum(output.duration for output in outputs) if loaded.hears else None
+    gated = {"rtfx": _rate(audio, seconds)} if audio else {"tokens_per_second": speed}
     search = decoder.options.model_dump(mode="json")
     workload = {
         "lines": len(table),
-        "text": hash_value(rows.rows[loaded.task.schema.input])[:16],
+        "text": _digest(source, inputs),
         "target_lang": target_lang,
         "latency_lines": len(latencies),
         "precision": precision,
@@ -122,7 +139,7 @@ def bench_decode(
     return DecodingSpeed(
         benchmark="decode",
         workload=workload | flatten({"search": search}),
-        measures={"tokens_per_second": speed, "latency_p50_ms": latency} | memory,
+        measures=gated | {"latency_p50_ms": latency} | memory,
         tokens_per_second=speed.value,
         lines_per_second=len(table) / median(seconds),
         passes=speed.samples,
@@ -136,8 +153,22 @@ def bench_decode(
         peak_gpu_memory_mb=gpu.value if (gpu := memory.get("peak_gpu_memory_mb")) else None,
         quality=_quality(loaded, table, texts),
         search=search,
+        audio_seconds=audio,
+        rtfx=gated["rtfx"].value if audio else None,
         hardware=str(loaded.hardware),
     )
+
+
+def _rate(amount: float, seconds: Sequence[float]) -> Measure:
+    return Measure(amount / median(seconds), "rate", [amount / taken for taken in seconds])
+
+
+def _digest(source: Input, inputs: list[Any]) -> str:
+    if source.model.hears and source.files:
+        inputs = source.hashes[: len(inputs)]
+    elif source.model.hears:
+        inputs = [hashlib.sha256(content).hexdigest() for content in inputs]
+    return hash_value(inputs)[:16]
 
 
 def _shape(model: PathLike, role: str) -> dict[str, Any]:
@@ -159,49 +190,26 @@ def _evenly(items: Sequence[int], count: int) -> list[int]:
     return [items[number * len(items) // count] for number in range(count)]
 
 
-def _read(
-    model: Model,
-    files: list[str],
-    data: PathLike | None,
-    split: str | None,
-    ref: PathLike | None,
-    target_lang: str | None,
-    encoding: str,
-    max_lines: int | None,
-) -> pa.Table:
+def _read(source: Input, max_lines: int | None) -> pa.Table:
     """The rows to decode, with their references if there are any."""
-    reference = model.task.schema.reference
-    if ref and model.task.schema.scores_input:
-        raise S2SError("a language model's continuations have no references; leave out --ref")
-    with gather_inputs([*files, *list_paths(ref or ())]) as found:
-        texts = [reading.text_file(found[file]) for file in files]
-
-        def read() -> Iterator[pa.RecordBatch]:
-            if files:
-                return reading.text_batches(model, texts, encoding, target_lang)
-            dataset = reading.open_dataset(model, data)
-            return reading.dataset_batches(model, dataset, split or "test", target_lang)
-
-        batches = read()
-        if ref:
-            given = reading.text_file(found[str(ref)])
-            reading.check_line_count(read(), given, encoding)
-            bare = (it.select([n for n in it.schema.names if n != reference]) for it in batches)
-            batches = reading.with_targets(bare, reference, given.lines(encoding))
-        kept, rows = [], 0
-        for batch in batches:
-            kept.append(batch)
-            if max_lines and (rows := rows + len(batch)) >= max_lines:
-                break
-    table = pa.Table.from_batches(kept).slice(0, max_lines) if kept else None
-    if not table or not any(map(str.strip, table[model.task.schema.input].to_pylist())):
+    kept, rows, reference = [], 0, source.model.task.schema.reference
+    for batch in source.batches():
+        if source.targets:
+            batch = batch.select([name for name in batch.schema.names if name != reference])
+            batch = batch.rename_columns({GIVEN: reference})
+        kept.append(batch)
+        if max_lines and (rows := rows + len(batch)) >= max_lines:
+            break
+    if not kept:
         raise S2SError("there is no text to decode; check the input and --target-lang")
-    return table
+    return pa.Table.from_batches(kept).slice(0, max_lines)
 
 
 def _quality(model: Model, table: pa.Table, texts: list[str]) -> dict[str, dict[str, Any]]:
     if model.task.schema.scores_input or model.task.schema.reference not in table.column_names:
         return {}
+
+    table = table.drop_columns(AUDIO) if model.hears else table
 
     def write(draft: Draft) -> None:
         with ShardWriter(draft, "test") as writer:

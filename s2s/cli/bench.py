@@ -14,7 +14,7 @@ from s2s.cli.options import (
     threads_option,
 )
 from s2s.cli.pipe import artifact_path
-from s2s.cli.search_options import search_options
+from s2s.cli.search_options import one_from_stdin, search_options, with_piped_models
 from s2s.cli.training_options import precision_option, training_options
 
 if TYPE_CHECKING:
@@ -130,11 +130,9 @@ def decode(model: str | None, files: tuple[str, ...], data: str | None, **option
 
     It decodes the files, or else a dataset's split. MODEL is read from stdin if it is left out.
     """
-    others = [options["ref"], options["glossary"], *options["ensemble"]]
-    if [model or "-", data, *files, *others].count("-") > 1:
-        raise click.UsageError("only one input can come from stdin")
+    one_from_stdin(options, model or "-", data, *files, options["ref"])
     path, data = artifact_path(model), None if data is None else artifact_path(data)
-    options["ensemble"] = [artifact_path(other) for other in options["ensemble"]]
+    options = with_piped_models(options)
     options = {name: value for name, value in options.items() if value is not None}
 
     from s2s.bench.decode import bench_decode
@@ -144,19 +142,25 @@ def decode(model: str | None, files: tuple[str, ...], data: str | None, **option
 
 
 def _decoding_table(speed: "DecodingSpeed") -> list[tuple[str, str]]:
-    spread = f"{min(speed.passes):,.0f} to {max(speed.passes):,.0f} in {len(speed.passes)} passes"
-    spread = spread if len(speed.passes) > 1 else "one pass"
+    passes = speed.measures["rtfx"].samples if speed.rtfx else speed.passes
+    spread = f"{min(passes):,.0f} to {max(passes):,.0f} in {len(passes)} passes"
+    spread = spread if len(passes) > 1 else "one pass"
     latency = ", ".join(f"{rank} {time:,.1f} ms" for rank, time in speed.latency_ms.items())
     first = f"then {speed.first_line_seconds:.2f} s for the first line"
     gpu = f", and {speed.peak_gpu_memory_mb:,.0f} MB on the GPU" if speed.peak_gpu_memory_mb else ""
-    search = "sampling" if speed.search["sample"] else f"beam {speed.search['beam']}"
+    search = "sampling" if speed.search.get("sample") else f"beam {speed.search.get('beam') or 1}"
+    rate, unit = ("target tokens a second", f"{speed.tokens_per_second:,.0f} ({spread})"), "line"
+    size = f"{speed.lines:,} lines, to {speed.tokens:,} tokens by {search}"
+    if speed.rtfx:
+        rate, unit = ("RTFx", f"{speed.rtfx:,.1f} seconds of audio a second ({spread})"), "clip"
+        size = f"{speed.lines:,} clips of {speed.audio_seconds:,.1f} s in all, by {search}"
     return [
-        ("target tokens a second", f"{speed.tokens_per_second:,.0f} ({spread})"),
-        ("lines a second", f"{speed.lines_per_second:,.1f}"),
-        ("one-line latency", f"{latency} (over {speed.latency_lines:,})"),
+        rate,
+        (f"{unit}s a second", f"{speed.lines_per_second:,.1f}"),
+        (f"one-{unit} latency", f"{latency} (over {speed.latency_lines:,})"),
         ("load time", f"{speed.load_seconds:.2f} s, {first}"),
         ("peak memory", f"{speed.peak_memory_mb:,.0f} MB{gpu}"),
         *((name, f"{it['score']:.2f} ({it['signature']})") for name, it in speed.quality.items()),
-        ("input", f"{speed.lines:,} lines, to {speed.tokens:,} tokens by {search}"),
+        ("input", size),
         ("hardware", speed.hardware),
     ]

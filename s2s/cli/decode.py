@@ -14,8 +14,9 @@ from s2s.cli.options import (
     threads_option,
 )
 from s2s.cli.pipe import artifact_path, emit
-from s2s.cli.search_options import search_options
+from s2s.cli.search_options import one_from_stdin, search_options, with_piped_models
 from s2s.cli.training_options import precision_option
+from s2s.errors import S2SError
 
 _FOR_LOADING = ("ensemble", "precision", "device", "threads")
 
@@ -27,12 +28,15 @@ _FOR_LOADING = ("ensemble", "precision", "device", "threads")
 @click.option("--split", metavar="NAME", help="Of the dataset.  [default: test]")
 @click.option("--target-lang", metavar="LANG", help="For a model with several target languages.")
 @click.option(
-    "--to", type=click.Choice(["text", "jsonl"]), help="What a filter prints.  [default: text]"
+    "--to",
+    type=click.Choice(["text", "jsonl", "srt", "vtt", "ctm"]),
+    help="What is printed; with -o, what the folder holds too.  [default: text]",
 )
 @search_options
+@click.option("--lattices", metavar="FILE", help="Write word lattices, as a Kaldi archive.")
 @click.option("--ensemble", cls=Many, metavar="MODEL...", help="Average with these models.")
-@click.option("--targets", metavar="FILE", help="Score these lines as the outputs.")
-@click.option("--references", is_flag=True, default=None, help="Score the dataset's targets.")
+@click.option("--targets", metavar="FILE", help="Score these lines, or align them with audio.")
+@click.option("--references", is_flag=True, default=None, help="The same, with a dataset's.")
 @click.option(
     "--score/--no-score",
     default=None,
@@ -58,42 +62,45 @@ def decode(
     output: str | None,
     **options: Any,
 ) -> None:
-    """Run a model on text or on a dataset.
+    """Run a model on text, audio or a dataset.
 
-    `decode MODEL [FILE]...` is a filter: one line out for each line in. With --data, --split or
-    -o, it writes hypotheses for `score` instead. If MODEL is left out, it is read from stdin, and
-    its test split is decoded.
+    `decode MODEL [FILE]...` is a filter: one line out for each line of text, or each file of
+    audio. With --data, --split or -o, it writes hypotheses for `score` instead, unless --to alone
+    asks to print them. If MODEL is left out, it is read from stdin, and its test split is decoded.
     """
     options = {name: value for name, value in options.items() if value is not None}
     on_dataset = data is not None or split or "references" in options
     if not (model in (None, "-") or files or on_dataset):
         files = ("-",)
-    others = [options.get("targets"), options.get("glossary"), *options["ensemble"]]
-    if [model or "-", data, *files, *others].count("-") > 1:
-        raise click.UsageError("only one input can come from stdin")
-    filtering = files and not on_dataset and not output
-    if to and not filtering:
-        raise click.UsageError(
-            "--to is for a filter: give MODEL and text, without --data, --split or -o"
-        )
-    if to == "text" and "confidence" in options:
-        raise click.UsageError("--confidence needs --to jsonl")
+    one_from_stdin(options, model or "-", data, *files, options.get("targets"))
+    filtering = not output and (to or (files and not on_dataset))
+    more = [name for name in ("confidence", "times") if name in options]
+    if to == "text" and more and not output:
+        raise click.UsageError(f"--{more[0]} needs --to jsonl")
     path = artifact_path(model)
-    data = None if data is None else artifact_path(data)
-    options["ensemble"] = [artifact_path(other) for other in options["ensemble"]]
+    options |= {"data": None if data is None else artifact_path(data), "split": split}
+    options = with_piped_models(options)
 
     gc.disable()  # Until there is an answer: starting up makes many objects, and no garbage.
     from s2s.stages.decode import decode, decode_lines
+    from s2s.stages.decode_outputs import Failures
     from s2s.stages.load import load
 
-    if filtering:
-        loaded = load(path, **{name: options.pop(name) for name in _FOR_LOADING if name in options})
-        as_json = to == "jsonl" or "confidence" in options
-        for line in decode_lines(loaded, files, as_json=as_json, **options):
-            emit(line)
-            if not gc.isenabled():
-                gc.freeze()
-                gc.enable()
-    else:
+    if not filtering:
         gc.enable()
-        emit(decode(path, files, data=data, split=split, output=output, **options))
+        emit(hypotheses := decode(path, files, to=to, output=output, **options))
+        if failed := hypotheses.manifest.details.get("failed"):
+            raise S2SError(f"{Failures.error(failed)}; the column `error` says why")
+        return
+    loaded = load(path, **{name: options.pop(name) for name in _FOR_LOADING if name in options})
+    if loaded.hears:  # Its answer may be an hour away.
+        _collect_garbage()
+    for line in decode_lines(loaded, files, to=to or ("jsonl" if more else "text"), **options):
+        emit(line)
+        _collect_garbage()
+
+
+def _collect_garbage() -> None:
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()

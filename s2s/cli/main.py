@@ -22,6 +22,7 @@ COMMANDS = (
     "tokenize",
     "train",
     "average",
+    "tune",
     "decode",
     "score",
     "convert",

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from s2s.errors import S2SError
 from s2s.search.ngram import is_ngram
 from s2s.stages.convert import resolve
 from s2s.store.artifact import Artifact, PathLike
+from s2s.store.bundle import bundle_files, copy_files
 from s2s.store.manifest import Link, Manifest, write_json
 from s2s.store.model import (
     CONFIG,
@@ -54,9 +54,11 @@ def average(
         _check_alike(model, newest)
 
     def write(draft: Draft) -> None:
-        for name in newest.manifest.files.keys() - {WEIGHTS}:
-            (draft.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(newest.path / name, draft.folder / name)
+        bundle = bundle_files(newest)
+        shared = all(bundle_files(model) == bundle for model in chosen)
+        if not shared:
+            log.warning("the models' bundles differ, so their mean has none; run `s2s tune` on it")
+        copy_files(newest, draft.folder, without=[WEIGHTS, *([] if shared else bundle)])
         if len({read_config(model).get("written") for model in chosen}) > 1:
             write_json(draft.folder / CONFIG, read_config(newest) | {"written": None})
         write_tensors(draft.folder / WEIGHTS, _mean(chosen))
@@ -66,12 +68,14 @@ def average(
 
     inputs = {f"model {number}": model for number, model in enumerate(chosen, 1)}
     return publish(
-        _Average("average", REVISION, "model", newest.manifest.task, inputs=inputs), output, write
+        Derived("average", REVISION, "model", newest.manifest.task, inputs=inputs), output, write
     )
 
 
 @dataclass(frozen=True)
-class _Average(Recipe):
+class Derived(Recipe):
+    """Of a model that is made from others, of which the newest is its last input."""
+
     def manifest(self, folder: Path) -> Manifest:
         """Also link to the newest model's dataset, which outlives pruned checkpoints."""
         manifest, newest = super().manifest(folder), list(self.inputs.values())[-1]

@@ -1,19 +1,26 @@
-"""The rows that `decode` reads: lines of text or a dataset's split, with targets, in shards."""
+"""The rows that `decode` reads: text, audio or a dataset's split, with targets, in shards."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import pyarrow as pa
 
 from s2s.errors import S2SError
-from s2s.schema import CORPUS, ID
-from s2s.stages.load import BLOCK_ROWS, Model
+from s2s.schema import AUDIO, CORPUS, ID
+from s2s.stages.decode_files import Names, audio_files, text_files, unicode_name
+from s2s.stages.load import BLOCK_ROWS, Block, Model
 from s2s.store.artifact import Artifact, PathLike
-from s2s.store.inputs import InputFile
+from s2s.store.inputs import InputFile, Paths, list_paths
 from s2s.store.lines import read_line_blocks
-from s2s.store.shards import read_batches
+from s2s.store.shards import read_batches, split_sizes
+
+FILE = "file"
+"""A column that holds each audio file's name, as the user gave it."""
+GIVEN = "given target"
+"""A column that holds the lines of a file of targets, and is never stored."""
 
 
 @dataclass
@@ -42,6 +49,83 @@ class Shard:
         return own, range(self.seen - rows, self.seen)[own]
 
 
+@dataclass(frozen=True)
+class Input:
+    """Files, or else a dataset's split."""
+
+    model: Model
+    files: list[InputFile]
+    dataset: Artifact | None
+    split: str
+    targets: InputFile | None
+    target_lang: str | None
+    encoding: str
+
+    @property
+    def hashes(self) -> list[str]:
+        return [file.sha256 for file in [*self.files, self.targets] if file]
+
+    @property
+    def count(self) -> int | None:
+        """How many rows it has at most, if that is known before they are read."""
+        if self.dataset:
+            return split_sizes(self.dataset).get(self.split, 0)
+        return len(self.files) if self.model.hears else None
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """With targets it is read twice, so that no row comes unless all of them pair up."""
+        if not self.targets:
+            return self._plain_batches()
+        lines = self.targets.lines(self.encoding)
+        if self.model.hears and len(self.files) == 1:
+            return with_targets(self._plain_batches(), GIVEN, iter(["\n".join(lines)]))
+        counts = sum(map(len, self._plain_batches())), sum(1 for _ in lines)
+        if counts[0] != counts[1]:
+            raise S2SError(
+                f"the input has {counts[0]} {'recordings' if self.model.hears else 'lines'} but "
+                f"{self.targets.name} has {counts[1]}; each input needs one target"
+            )
+        return with_targets(self._plain_batches(), GIVEN, self.targets.lines(self.encoding))
+
+    def block(self, batch: pa.RecordBatch | pa.Table, numbers: Sequence[int]) -> Block:
+        rows = batch.to_pydict()
+        if GIVEN in rows:
+            rows[self.model.task.schema.reference] = rows.pop(GIVEN)
+        if self.files and self.model.hears:
+            rows[AUDIO] = [str(self.files[place].path) for place in rows[AUDIO]]
+        return Block(rows, numbers)
+
+    def _plain_batches(self) -> Iterator[pa.RecordBatch]:
+        if self.dataset:
+            return dataset_batches(self.model, self.dataset, self.split, self.target_lang)
+        if self.model.hears:
+            return iter([audio_batch(self.files)])
+        return text_batches(self.model, self.files, self.encoding, self.target_lang)
+
+
+@contextmanager
+def open_input(
+    model: Model,
+    files: Paths,
+    data: PathLike | None = None,
+    split: str | None = None,
+    targets: PathLike | None = None,
+    target_lang: str | None = None,
+    encoding: str = "utf-8",
+    hashed: bool = True,
+) -> Iterator[Input]:
+    """Copies of pipes last as long as the context. Without `hashed`, audio is read only once."""
+    files, given = list_paths(files), [] if targets is None else [str(targets)]
+    if files and (data is not None or split):
+        raise S2SError("give files or --data and --split, not both")
+    with ExitStack() as stack:
+        found = audio_files(stack, files, hashed) if model.hears else []
+        found += text_files(stack, given if model.hears else files + given)
+        dataset = None if files else open_dataset(model, data)
+        plain = Input(model, found, dataset, split or "test", None, target_lang, encoding)
+        yield replace(plain, files=found[:-1], targets=found[-1]) if given else plain
+
+
 def open_dataset(model: Model, data: PathLike | None) -> Artifact:
     if data is None:
         return model.artifact.follow("dataset", "name the data with --data")
@@ -54,10 +138,13 @@ def open_dataset(model: Model, data: PathLike | None) -> Artifact:
     return dataset
 
 
-def text_file(found: InputFile | Artifact) -> InputFile:
-    if isinstance(found, Artifact):
-        raise S2SError(f"{found}: is an artifact, not text; give a dataset with --data")
-    return found
+def audio_batch(files: Sequence[InputFile]) -> pa.RecordBatch:
+    """A row's id is its file's name without the suffix, and its audio is the file's place."""
+    names = Names()
+    ids = [names.distinct(unicode_name(file.plain_name.stem or "audio")) for file in files]
+    given = [unicode_name(file.name) for file in files]
+    corpus = ["files"] * len(files)
+    return pa.record_batch({ID: ids, CORPUS: corpus, FILE: given, AUDIO: range(len(files))})
 
 
 def text_batches(
@@ -87,15 +174,6 @@ def dataset_batches(
             filled = pc.if_else(pc.equal(batch[column], ""), target_lang, batch[column])
             batch = batch.set_column(batch.schema.get_field_index(column), column, filled)
         yield batch
-
-
-def check_line_count(batches: Iterable[pa.RecordBatch], targets: InputFile, encoding: str) -> None:
-    counts = sum(map(len, batches)), sum(1 for _ in targets.lines(encoding))
-    if counts[0] != counts[1]:
-        raise S2SError(
-            f"the input has {counts[0]} lines but {targets.name} has {counts[1]}; "
-            "each input needs one target"
-        )
 
 
 def with_targets(

@@ -1,14 +1,14 @@
 """What is stored or printed of an output: as columns, as JSON, or as plain lines."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
 from s2s.schema import LOG_PROB, OUTPUT, SCORE, TOKEN_COUNT, UNKNOWN_WORDS, TaskSchema
 from s2s.store.lines import one_line
-from s2s.tasks.decoding import TextOptions
 from s2s.tasks.lm.decoder import ScoredLine
 from s2s.training.task import Output
 
@@ -18,8 +18,11 @@ _TOKEN = pa.struct({"token": pa.string(), "probability": pa.float32(), "log_prob
 @dataclass(frozen=True)
 class Records:
     schema: TaskSchema
-    options: TextOptions
+    options: Any
+    """Those of the task's decoder."""
     scoring: bool
+
+    formats: ClassVar[tuple[str, ...]] = ("text", "jsonl")
 
     @property
     def of_lines(self) -> bool:
@@ -36,6 +39,13 @@ class Records:
         """The options that decide the result."""
         used = set(self.options.for_scoring) if self.of_lines else None
         return self.options.model_dump(mode="json", include=used)
+
+    def printed(self, to: str, number: int, row: Mapping[str, Any], output: Any) -> Iterator[str]:
+        """The lines for one row, in one of the `formats`."""
+        if to == "text":
+            return self.as_lines(number, output)
+        record = {self.schema.input: row[self.schema.input]} | self.as_json(output) | self.details
+        return iter([json.dumps(record, ensure_ascii=False)])
 
     def as_json(self, output: Output) -> dict[str, Any]:
         record: dict[str, Any] = {OUTPUT: output.text, SCORE: output.score}
@@ -66,7 +76,6 @@ class Records:
             yield " ||| ".join(fields)
 
     def add_columns(self, batch: pa.RecordBatch, outputs: Sequence[Output]) -> pa.RecordBatch:
-        """They replace any columns of the same names."""
         types = {OUTPUT: pa.string(), SCORE: pa.float32()}
         types |= {LOG_PROB: pa.float32()} if self.scoring else {}
         if self.of_lines:
@@ -76,7 +85,14 @@ class Records:
         types |= {"n_best": pa.list_(pa.struct(types))} if self.options.n_best > 1 else {}
         records = [self.as_json(output) for output in outputs]
         types |= {UNKNOWN_WORDS: pa.int32()} if records and UNKNOWN_WORDS in records[0] else {}
-        batch = batch.select([name for name in batch.schema.names if name not in types])
-        for name, kind in types.items():
-            batch = batch.append_column(name, pa.array([row[name] for row in records], kind))
-        return batch
+        return with_columns(batch, types, records)
+
+
+def with_columns(
+    batch: pa.RecordBatch, types: Mapping[str, pa.DataType], records: Sequence[Mapping[str, Any]]
+) -> pa.RecordBatch:
+    """They replace any columns of the same names."""
+    batch = batch.select([name for name in batch.schema.names if name not in types])
+    for name, kind in types.items():
+        batch = batch.append_column(name, pa.array([row.get(name) for row in records], kind))
+    return batch

@@ -45,7 +45,8 @@ class Decoder(Protocol):
     """For one input, which it is given in order. `numbers` are the rows' places in it, from 0."""
 
     @property
-    def options(self) -> TextOptions: ...
+    def options(self) -> Any:
+        """An instance of its task's `Options`."""
 
     def decode(
         self, rows: Rows, numbers: Sequence[int], force_prefixes: Sequence[str]
@@ -65,14 +66,15 @@ class Decodable(Protocol):
     name: str
     schema: TaskSchema
     tokenizer: Tokenizer
-    Options: ClassVar[type[TextOptions]]
+    Options: ClassVar[Any]
+    """A subclass of `TextOptions`, or of `AudioOptions` if its input is audio."""
 
     def move_to(self, device: torch.device) -> None: ...
 
     def check_tokenizer(self, dataset: Artifact) -> None: ...
 
-    def rows_of(self, texts: list[str], target_lang: str | None) -> Rows:
-        """Plain texts as rows to decode."""
+    def rows_of(self, inputs: list[Any], target_lang: str | None, /) -> Rows:
+        """Plain texts, or sounds, as rows to decode."""
 
     def decoder(
         self, defaults: Mapping[str, Any], choices: Mapping[str, Any], others: Sequence[Any] = ()

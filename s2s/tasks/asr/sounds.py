@@ -1,8 +1,10 @@
 """Audio as a caller gives it, read as a recording that ends where reading fails."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,11 @@ from s2s.tasks.asr.options import EACH
 Sound = str | os.PathLike[str] | bytes | tuple[Any, int]
 """A file's path or its content, or samples with their rate."""
 
-RATES = range(1000, 1_000_001)
+LOWEST_RATE, HIGHEST_RATE = 1000, 1_000_000
 MAX_CHANNELS = 64
+
+_TEXT = re.compile(rb"(?!NIST_1A|RIFF|fLaC|OggS|ID3)[^\0-\x08\x0e-\x1f\xf5-\xff]+")
+_HEAD_BYTES = 2048
 
 
 class Samples:
@@ -43,30 +48,63 @@ def as_floats(samples: np.ndarray) -> np.ndarray:
     return floats / half - np.float32(samples.dtype.kind == "u")
 
 
-def checked(sound: Any, number: int) -> str | bytes | Samples | Unreadable:
-    """An `Unreadable` stands for a file that could not even be fetched."""
+def checked(sound: Any, number: int) -> str | bytes | Samples:
     if isinstance(sound, str | os.PathLike):
         return os.fspath(sound)
     if isinstance(sound, bytes | bytearray | memoryview):
         return bytes(sound)
-    if isinstance(sound, Unreadable):
-        return sound
-    if not is_samples(sound):
+    if not _is_samples(sound):
         raise S2SError(f"input {number} is not audio: give a path, bytes or (samples, rate)")
     given, rate = sound
     samples = np.asarray(given.detach().cpu() if isinstance(given, torch.Tensor) else given)
-    if rate != int(rate) or int(rate) not in RATES:
-        raise S2SError(f"input {number}: {rate} is no sample rate; give one such as 16000")
-    if samples.dtype.kind != "f" and samples.dtype.name not in ("uint8", "int16", "int32"):
-        raise S2SError(f"input {number}: samples are floats, or 8, 16 or 32-bit integers")
+    check_type(samples, f"input {number}")
     if samples.ndim not in (1, 2) or (samples.ndim == 2 and min(samples.shape) > MAX_CHANNELS):
         raise S2SError(f"input {number}: the shape {samples.shape} is not [samples, channels]")
-    return Samples(samples, int(rate))
+    return Samples(samples, check_rate(rate, f"input {number}"))
 
 
-def is_samples(given: Any) -> bool:
-    """Whether it is one pair of samples and a rate, and not two inputs."""
+def check_rate(rate: Any, name: str) -> int:
+    if not LOWEST_RATE <= rate <= HIGHEST_RATE or rate != int(rate):
+        raise S2SError(f"{name}: {rate} is no sample rate; give one such as 16000")
+    return int(rate)
+
+
+def check_type(samples: np.ndarray, name: str) -> np.ndarray:
+    if samples.dtype.kind != "f" and samples.dtype.name not in ("uint8", "int16", "int32"):
+        raise S2SError(f"{name}: samples are floats, uint8, int16 or int32, not {samples.dtype}")
+    return samples
+
+
+def is_single(given: Any) -> bool:
+    """Whether it is meant as one sound, and not as several."""
+    whole = str, os.PathLike, bytes, bytearray, memoryview, np.ndarray, torch.Tensor
+    return isinstance(given, whole) or _is_samples(given) or not isinstance(given, Iterable)
+
+
+def _is_samples(given: Any) -> bool:
     return isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Real)
+
+
+def _opened(sound: str | bytes) -> AudioFile:
+    if isinstance(sound, str) and not os.path.exists(sound):  # noqa: PTH110 (it may be any text)
+        raise Unreadable("no such file" + "; this model takes audio, not text" * (" " in sound))
+    if isinstance(sound, str) and Path(sound).is_dir():
+        raise Unreadable("is a folder; name the files in it")
+    try:
+        return AudioFile(sound)
+    except Unreadable:
+        if _TEXT.fullmatch(_head(sound)):
+            raise Unreadable("is text, and this model takes audio") from None
+        raise
+
+
+def _head(sound: str | bytes) -> bytes:
+    if isinstance(sound, bytes):
+        return sound[:_HEAD_BYTES]
+    if not Path(sound).is_file():
+        return b""
+    with Path(sound).open("rb") as file:
+        return file.read(_HEAD_BYTES)
 
 
 class Reading:
@@ -79,9 +117,7 @@ class Reading:
         self.channels, self._count, self._rate = 1, 0, wanted
         blocks: Iterator[np.ndarray] = iter(())
         try:
-            if isinstance(sound, Unreadable):
-                raise sound
-            file = sound if isinstance(sound, Samples) else AudioFile(sound)
+            file = sound if isinstance(sound, Samples) else _opened(sound)
             self.channels, self._rate = file.channels, file.rate
             if channel is not None and channel >= file.channels:
                 raise Unreadable(f"has no channel {channel}; its last is {file.channels - 1}")

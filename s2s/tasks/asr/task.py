@@ -1,5 +1,6 @@
 """Recognition by CTC: a network that labels frames, with its tokenizer and its loss."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -12,11 +13,15 @@ from s2s.models.speech.acoustic import Acoustic
 from s2s.ops import Packed
 from s2s.schema import AUDIO, DURATION, schema_of
 from s2s.store.artifact import Artifact
+from s2s.store.bundle import bundle_files
 from s2s.tasks.asr.ctc_loss import ctc_loss, frames_needed
-from s2s.tasks.decoding import TextOptions
+from s2s.tasks.asr.recognizer import DecodableCtc
 from s2s.tasks.hearing import HearingTask
 from s2s.training.batches import by_length
+from s2s.training.config import TrainConfig
 from s2s.training.task import Output
+
+log = logging.getLogger(__name__)
 
 CTC_SHARE = 0.3
 """Of the loss, if there is an attention decoder too."""
@@ -24,11 +29,12 @@ _VALID_PASS = 5000
 
 
 @dataclass
-class Recognition(HearingTask):
+class Recognition(HearingTask, DecodableCtc):
     network: Acoustic
+    bundled: bool = False
+    """Whether the folder that it came from holds a language model or lists of words too."""
 
     name = "asr"
-    Options = TextOptions
     schema = schema_of("asr")
     columns: ClassVar[tuple[str, ...]] = (AUDIO, DURATION, "text_ids")
 
@@ -44,7 +50,12 @@ class Recognition(HearingTask):
 
     @classmethod
     def load(cls, model: Artifact) -> Self:
-        return cls(**cls.read_parts(model)[0])
+        return cls(**cls.read_parts(model)[0], bundled=bool(bundle_files(model)))
+
+    def adapt_to(self, dataset: Artifact, train: pa.Table, config: TrainConfig) -> None:
+        super().adapt_to(dataset, train, config)
+        if self.bundled:
+            log.warning("training leaves the model's bundle behind; run `s2s tune` on the result")
 
     @property
     def blank(self) -> int:

@@ -31,6 +31,8 @@ class Transcript(Output):
     """Why the audio could not be read. The text is then empty."""
     channels: list["Transcript"] | None = None
     """If each channel is taken apart. The text then has a line for each."""
+    lattice: Any = None
+    """A `Lattice` of the CTC search, with the option of that name."""
     more: dict[str, Any] = field(default_factory=dict)
     """JSON values of the task's own, as `AudioOptions.more_columns` names them."""
 
