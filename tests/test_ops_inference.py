@@ -61,6 +61,19 @@ def test_activations(activation, gated):
     assert max(map(error, actual, expected)) < 1e-5
 
 
+def test_gelu_in_int8_is_finer_than_its_rounding():
+    x = torch.cat([torch.linspace(-9, 9, 997), torch.tensor([-1e9, 50, math.nan])])[:, None]
+    actual = CpuOperations("int8").project_shallow(x, torch.ones(19, 1), None, "gelu")
+    assert torch.allclose(actual, nn.functional.gelu(x), rtol=0, atol=3e-4, equal_nan=True)
+
+
+@pytest.mark.parametrize("activation", [None, "gelu"])
+def test_project_shallow_over_rows_that_overlap(activation):
+    arguments = torch.randn(203).unfold(0, 10, 5), torch.randn(70, 10), torch.randn(70), activation
+    actual = CpuOperations("int16").project_shallow(*arguments)
+    assert error(actual, REFERENCE.project_shallow(*arguments)) < 1e-5
+
+
 @pytest.mark.parametrize(("rows", "activation"), [(7, "relu"), (400, None), (30, "silu")])
 @pytest.mark.parametrize("with_residual", [False, True])
 def test_rows_that_are_mostly_zero(precision, rows, activation, with_residual):

@@ -19,6 +19,8 @@ ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
     "silu": F.silu,
 }
+HIDDEN = -1e4
+"""A bias that hides keys from attention. Those far before a query may then be skipped."""
 
 
 class Operations:
@@ -75,6 +77,12 @@ class Operations:
         """
         y = self._linear(norm(x) if norm else x, linear.weight, linear.bias)
         return self._finish(y, activation, gated, dropout, residual)
+
+    def project_shallow(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation | None = None
+    ) -> Tensor:
+        """`activation(x @ weight.T + bias)` in float32, for too few inputs to gain by rounding."""
+        return ACTIVATIONS[activation](F.linear(x.contiguous(), weight, bias))
 
     def recur(
         self, kind: CellKind, gates: Tensor, weight: Tensor, sizes: Sequence[int], state: State

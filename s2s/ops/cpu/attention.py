@@ -4,10 +4,12 @@
 """
 
 import numpy as np
+import torch
 from numba import int64, prange, uint64
+from torch import Tensor
 
 from s2s.ops.cpu.jit import Array, inlined, kernel, routine
-from s2s.ops.cpu.memory import load, load_whole, store, store_whole
+from s2s.ops.cpu.memory import load, load_clamped, load_whole, store, store_whole
 from s2s.ops.cpu.softmax import before, exp
 from s2s.ops.cpu.vectors import LANES, floats, largest, maximum, total
 
@@ -73,18 +75,27 @@ def weigh(scores: Array, count: int, causal: bool) -> None:
 @inlined
 def add_bias(scores: Array, row: int, count: int, bias: Array, head: int, place: int) -> None:
     """`bias` has no rows, or one for each head. `place` is the query's own."""
-    reach = bias.shape[1] // 2
-    for key in range(count if len(bias) else 0):
-        distance = min(max(key - place, -reach), reach)
-        scores[row, uint64(key)] += bias[head, uint64(distance + reach)]
+    for j in range(0, count if len(bias) else 0, LANES):
+        added = load_clamped(bias, head, j - place + bias.shape[1] // 2)
+        store_whole(scores, row, j, load_whole(scores, row, j) + added)
+
+
+def spans_of(query_offsets: Tensor, memory_offsets: Tensor) -> np.ndarray:
+    """For each sequence, the start and stop of its queries, and those of its memory."""
+    queries, memory = query_offsets.numpy(), memory_offsets.numpy()
+    return np.stack([queries[:-1], queries[1:], memory[:-1], memory[1:]], axis=1)
+
+
+def workspace(threads: int, spans: np.ndarray, size: int) -> Tensor:
+    queries, keys = (spans[:, 1::2] - spans[:, ::2]).max(0).tolist()
+    return torch.zeros(threads, 3, max(queries, size), keys + -keys % LANES)
 
 
 @kernel
 def attend(
     queries: Array,
     memory: Array,
-    query_offsets: Array,
-    memory_offsets: Array,
+    spans: Array,
     heads: int,
     causal: bool,
     bias: Array,
@@ -93,13 +104,10 @@ def attend(
     memory_gradient: Array,
     scratch: Array,
 ) -> None:
-    """Write `out`. Or, given gradients that have rows, write them, taking `out` as its gradient.
-
-    scratch: [threads, 3, longest query or head size, longest memory rounded up to LANES], finite.
-    """
+    """Write `out`. Or, given gradients that have rows, write them, taking `out` as its gradient."""
     for thread in prange(len(scratch)):
         _attend_share(
-            queries, memory, query_offsets, memory_offsets, heads, causal, bias, out,
+            queries, memory, spans, heads, causal, bias, out,
             query_gradient, memory_gradient, scratch, int64(thread),
         )  # fmt: skip
 
@@ -108,8 +116,7 @@ def attend(
 def _attend_share(
     queries: Array,
     memory: Array,
-    query_offsets: Array,
-    memory_offsets: Array,
+    spans: Array,
     heads: int,
     causal: bool,
     bias: Array,
@@ -121,12 +128,12 @@ def _attend_share(
 ) -> None:
     size = queries.shape[1] // heads
     scale = 1 / np.sqrt(size)
-    for sequence in range(len(query_offsets) - 1):
+    for sequence in range(len(spans)):
         # A thread takes the rows that it has just computed in a product.
-        if query_offsets[sequence] * len(scratch) // len(queries) != thread:
+        if spans[sequence, 0] * len(scratch) // len(queries) != thread:
             continue
-        query_rows = slice(query_offsets[sequence], query_offsets[sequence + 1])
-        memory_rows = slice(memory_offsets[sequence], memory_offsets[sequence + 1])
+        query_rows = slice(spans[sequence, 0], spans[sequence, 1])
+        memory_rows = slice(spans[sequence, 2], spans[sequence, 3])
         for head in range(heads):
             columns = slice(head * size, (head + 1) * size)
             value_columns = slice((heads + head) * size, (heads + head + 1) * size)

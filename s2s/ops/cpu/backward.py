@@ -10,7 +10,6 @@ from torch.autograd import Function
 from s2s.ops.cpu import attention, depthwise, elementwise, softmax
 from s2s.ops.cpu.jit import ABSENT
 from s2s.ops.cpu.products import Products
-from s2s.ops.cpu.vectors import LANES
 
 # Logits are made and used up this many at a time, to stay in the last cache and bound memory.
 LOGITS_AT_ONCE = 4 << 20
@@ -125,20 +124,16 @@ class Convolve(Function):
 class Attend(Function):
     @staticmethod
     def forward(ctx: Any, queries: Tensor, memory: Tensor, *layout: Any) -> Tensor:
-        query_offsets, memory_offsets, heads, *_ = layout
-        rows = max(int(query_offsets.diff().max()), queries.shape[1] // heads)
-        columns = -(-int(memory_offsets.diff().max()) // LANES) * LANES
-        ctx.layout, ctx.scratch_shape = layout, (torch.get_num_threads(), 3, rows, columns)
+        spans, heads, *_ = ctx.layout = layout
+        ctx.sizes = torch.get_num_threads(), spans, queries.shape[1] // heads
         ctx.save_for_backward(queries, memory)
-        out = torch.empty(queries.shape)
-        attention.attend(
-            queries, memory, *layout, out, ABSENT, ABSENT, torch.zeros(ctx.scratch_shape)
-        )
+        out, scratch = torch.empty(queries.shape), attention.workspace(*ctx.sizes)
+        attention.attend(queries, memory, *layout, out, ABSENT, ABSENT, scratch)
         return out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, scratch = ctx.saved_tensors, torch.zeros(ctx.scratch_shape)
+        inputs, scratch = ctx.saved_tensors, attention.workspace(*ctx.sizes)
         gradients = [torch.empty(each.shape) for each in inputs]
         attention.attend(*inputs, *ctx.layout, gradient.contiguous(), *gradients, scratch)
         return *gradients, *[None] * len(ctx.layout)

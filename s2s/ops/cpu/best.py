@@ -10,14 +10,13 @@ from numba import int64, prange, uint64
 
 from s2s.ops.cpu.instructions import TILE
 from s2s.ops.cpu.jit import Array, inlined, kernel, routine
-from s2s.ops.cpu.memory import load, load_whole, per_word
+from s2s.ops.cpu.memory import load, load_whole
 from s2s.ops.cpu.projection import CHUNK, chunk_size
 from s2s.ops.cpu.quantize import round_row
-from s2s.ops.cpu.softmax import before, exp, peak_of, rough_exp
+from s2s.ops.cpu.softmax import before, exp, exp_for, peak_of
 from s2s.ops.cpu.tiles import STRIPE, multiply_tile, share
 from s2s.ops.cpu.vectors import (
     LANES,
-    Vector,
     floats,
     lanes_greater,
     largest,
@@ -62,12 +61,6 @@ def find(
         _second_pass(x, int64(row), panels, tokens, weight, bias, fields, values, ids)
 
 
-@inlined
-def _power(x: Vector, panels: Array) -> Vector:
-    """Logits in int8 are off by more than a rough exponential is."""
-    return rough_exp(x) if per_word(panels) == 4 else exp(x)
-
-
 @routine
 def _first_pass(
     x: Array, right: Array, bias: Array, tokens: Array, scratch: Array, work: Array,
@@ -106,7 +99,7 @@ def _measure(tile: Array, row: int, panels: Array) -> tuple[float, float]:
     peak = largest(peaks)
     for j in range(0, tile.shape[1], LANES):
         below = load_whole(tile, row, j) - peak
-        sums += _power(below, panels) + below * 0.0
+        sums += exp_for(panels, below) + below * 0.0
     return peak, total(sums)
 
 
@@ -153,7 +146,7 @@ def _second_pass(
     for i in range(found.shape[1]):
         if found[row, i] > -np.inf:
             own_peak = stripes[2 * row, columns[row, i] // STRIPE]
-            counted = _power(floats(found[row, i] - own_peak), panels) * exp(
+            counted = exp_for(panels, floats(found[row, i] - own_peak)) * exp(
                 floats(own_peak - peak)
             )
             rest -= largest(counted)

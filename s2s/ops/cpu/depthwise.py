@@ -46,8 +46,8 @@ def _tap_gradient(
 ) -> None:
     for sequence in range(len(offsets) - 1):
         start, stop = offsets[sequence] + max(-shift, 0), offsets[sequence + 1] - max(shift, 0)
-        for j in range(0, x.shape[1], LANES):
-            sums = load(out, tap, j)
-            for row in range(start, stop):
+        for row in range(start, stop):
+            for j in range(0, x.shape[1], LANES):
+                sums = load(out, tap, j)
                 sums = multiply_add(load(x, row + shift, j), load(gradient, row, j), sums)
-            store(out, tap, j, sums)
+                store(out, tap, j, sums)

@@ -9,7 +9,7 @@ import math
 from numba import int64, prange
 
 from s2s.ops.cpu.jit import Array, inlined, kernel, routine
-from s2s.ops.cpu.memory import load, store
+from s2s.ops.cpu.memory import load, load_whole, store, store_whole
 from s2s.ops.cpu.softmax import exp
 from s2s.ops.cpu.vectors import (
     LANES,
@@ -17,11 +17,16 @@ from s2s.ops.cpu.vectors import (
     counting_from,
     if_greater,
     maximum,
+    minimum,
     to_floats,
 )
 
-RELU, GELU, GELU_TANH, SILU = range(1, 5)
-ACTIVATIONS = {None: 0, "relu": RELU, "gelu": GELU, "gelu_tanh": GELU_TANH, "silu": SILU}
+RELU, GELU, GELU_TANH, SILU, ROUGH_GELU = range(1, 6)
+_CODES = {None: 0, "relu": RELU, "gelu": GELU, "gelu_tanh": GELU_TANH, "silu": SILU}
+ACTIVATIONS = dict.fromkeys(("fp32", "bf16", "int16"), _CODES) | {
+    "int8": _CODES | {"gelu": ROUGH_GELU}
+}
+"""For each precision, the code of each function."""
 
 
 @inlined
@@ -49,9 +54,22 @@ def _normal_below(x: Vector) -> Vector:
 
 
 @inlined
+def _rough_gelu(x: Vector) -> Vector:
+    """To 2e-4, far below the rounding of int8, from a minimax polynomial that reaches 1 at 3.9."""
+    x = maximum(-3.9, x)
+    near = minimum(3.9, x)
+    square = near * near
+    series = (square * 2.79486544e-8 - 1.86202946e-6) * square + 5.32126729e-5
+    series = ((series * square - 8.65827792e-4) * square + 9.03302271e-3) * square - 6.51891334e-2
+    return x * ((series * square + 0.398394008) * near + 0.5)
+
+
+@inlined
 def _activate(x: Vector, activation: int) -> Vector:
     if activation == RELU:
         return maximum(0.0, x)
+    if activation == ROUGH_GELU:
+        return _rough_gelu(x)
     if activation == GELU:
         return x * _normal_below(x)
     if activation == GELU_TANH:
@@ -77,7 +95,13 @@ def finish_row(
     residual: Array,
 ) -> None:
     """Set y to `residual + dropout(activation(y + bias))`. A matrix with no rows is absent."""
-    for j in range(columns[0], columns[1], LANES):
+    first = columns[0]
+    if activation == ROUGH_GELU and not (len(bias) or rate or len(residual)):
+        # With no branch in the loop, the processor overlaps more of its steps.
+        while first + LANES <= columns[1]:
+            store_whole(y, row, first, _rough_gelu(load_whole(y, row, first)))
+            first += LANES
+    for j in range(first, columns[1], LANES):
         values = load(y, row, j)
         if len(bias):
             values += load(bias, 0, j)

@@ -66,7 +66,7 @@ class PackedLinear:
             raise ValueError(f"a residual of {added.shape} for outputs of {out.shape}")
         projection.project.run(
             self._precision, inputs, *self._norm, self._panels, self._by_input, self._most_nonzero,
-            self._bias, ACTIVATIONS[activation], added, array_of(out),
+            self._bias, ACTIVATIONS[self._precision][activation], added, array_of(out),
             _scratches.get(depth, self._precision),
         )  # fmt: skip
         return out

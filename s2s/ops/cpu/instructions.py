@@ -146,6 +146,28 @@ def gain(
     return sums(sums, left, *[types.intp] * 4, INTS), generate
 
 
+def _gaining_lanes(unsigned: bool) -> Any:
+    def define(typing: Any, sums: Any, left: Any, row: Any, word: Any, right: Any) -> Typed:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            matrix = context.make_array(left)(context, builder, values[1])
+            start, gained = address(builder, matrix, *values[2:4], INT, INT), []
+            for i, before in enumerate(cgutils.unpack_tuple(builder, values[0])):
+                pair = broadcast(builder, builder.load(builder.gep(start, [INT(i)]))), values[4]
+                operands = pair if unsigned else pair[::-1]
+                gained.append(_MULTIPLY_ADD[left.dtype](builder, before, *operands))
+            return context.make_tuple(builder, sums, gained)
+
+        return sums(sums, left, types.intp, types.intp, INTS), generate
+
+    return intrinsic(define)
+
+
+gain_unsigned_lanes = _gaining_lanes(True)
+"""`(sums, left, row, word, right)`: as `gain`, with word number `word + i` of the one row."""
+gain_signed_lanes = _gaining_lanes(False)
+"""The same, where it is the bytes of `right` that are unsigned."""
+
+
 @intrinsic
 def repeat(typing: Any, words: Any, like: Any) -> Typed:
     """A tuple of the same words, as long as the tuple `like`."""

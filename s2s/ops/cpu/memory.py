@@ -107,6 +107,29 @@ def load(typing: Any, matrix: Any, row: Any, column: Any) -> Typed:
 
 
 @intrinsic
+def load_clamped(typing: Any, matrix: Any, row: Any, column: Any) -> Typed:
+    """As `load`, from any column of float32. A row's first and last values go on outside it."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = _Place(context, builder, signature, values)
+        width, zero = builder.extract_value(place.matrix.shape, 1), place.column.type(0)
+        columns = builder.add(broadcast(builder, builder.trunc(place.column, INT)), LANE_NUMBERS)
+        inside = builder.icmp_unsigned("<", columns, broadcast(builder, builder.trunc(width, INT)))
+        lane = FLOAT_LANES.element
+        ends = [
+            broadcast(
+                builder, builder.load(address(builder, place.matrix, place.row, j, lane, lane))
+            )
+            for j in (zero, builder.sub(width, zero.type(1)))
+        ]
+        outside = builder.select(builder.icmp_signed("<", columns, INT_LANES(None)), *ends)
+        pointer = place.pointer(FLOAT_LANES)
+        return call(builder, place.masked("load"), FLOAT_LANES, pointer, INT(1), inside, outside)
+
+    return FLOATS(matrix, row, column), generate
+
+
+@intrinsic
 def store(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Typed:
     """Write `matrix[row, column : column + LANES]`, up to the end of the row."""
 

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from s2s.ops.cpu import backward, cached, projection
+from s2s.ops.cpu import attention, backward, cached, long_attention, projection, shallow
+from s2s.ops.cpu.elementwise import ACTIVATIONS
 from s2s.ops.cpu.inference import PackedLinear, PackedOutput, array_of, new_matrix, norm_arguments
 from s2s.ops.cpu.jit import ABSENT, compile_seconds, is_thread_safe
 from s2s.ops.cpu.products import PRODUCTS
@@ -86,6 +87,18 @@ class CpuOperations(Operations):
             self._products, self._operand(linear.weight), bool(activation), float(dropout),
         )  # fmt: skip
 
+    def project_shallow(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation | None = None
+    ) -> Tensor:
+        if torch.is_grad_enabled():
+            return super().project_shallow(x, weight, bias, activation)
+        by_input = torch.zeros(x.shape[1] + 1, len(weight) + -len(weight) % shallow.COLUMNS)
+        by_input[:-1, : len(weight)] = weight.T
+        by_input[-1, : len(weight)] = 0 if bias is None else bias
+        out = torch.empty(len(x), len(weight))
+        shallow.project(array_of(x), by_input, ACTIVATIONS[self._precision][activation], out)
+        return out
+
     def recur(
         self, kind: CellKind, gates: Tensor, weight: Tensor, sizes: Sequence[int], state: State
     ) -> tuple[Tensor, State]:
@@ -112,10 +125,25 @@ class CpuOperations(Operations):
         causal: bool = False,
         bias: Tensor | None = None,
     ) -> Tensor:
-        layout = query_offsets, memory_offsets, heads, causal
         if bias is not None and bias.requires_grad:
+            layout = query_offsets, memory_offsets, heads, causal
             return super().attend(queries, memory, *layout, bias)
-        return backward.Attend.apply(queries, memory, *layout, ABSENT if bias is None else bias)
+        spans = attention.spans_of(query_offsets, memory_offsets)
+        added = ABSENT if bias is None else array_of(bias)
+        if torch.is_grad_enabled():
+            return backward.Attend.apply(queries, memory, spans, heads, causal, added)
+        out, threads = torch.empty(queries.shape), torch.get_num_threads()
+        lengths, size = spans[:, 1::2] - spans[:, ::2], queries.shape[1] // heads
+        is_long = lengths.min(1) >= long_attention.SHORTEST
+        if len(short := spans[~is_long]):
+            work = ABSENT, ABSENT, attention.workspace(threads, short, size)
+            attention.attend(queries, memory, short, heads, causal, added, out, *work)
+        if is_long.any():
+            long_attention.attend(
+                queries, memory, spans[is_long], heads, causal, added[:, ::-1].copy(), out,
+                *long_attention.workspace(threads, lengths[:, 1].max(), size, self._precision),
+            )  # fmt: skip
+        return out
 
     def attend_cached(
         self,

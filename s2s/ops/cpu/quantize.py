@@ -131,7 +131,7 @@ def _load_padded(matrix: Array, row: int, column: int) -> Vector:
 
 
 @inlined
-def _needed(words: Array, peaks: Vector, lengths: Vector, rounding: Array) -> Vector:
+def squared_scale(words: Array, peaks: Vector, lengths: Vector, rounding: Array) -> Vector:
     """The squared scale that keeps within both bounds."""
     if per_word(words) == 2:
         return lengths * rounding[2]
@@ -150,17 +150,26 @@ def _pack(
     rounder: float,
 ) -> Vector:
     """Words of the values at (row, column) and at each step of (down, across) from there."""
-    first = _load_padded(matrix, row, column)
+    first = second = third = fourth = _load_padded(matrix, row, column)
+    if per_word(words) > 1:
+        second = _load_padded(matrix, row + down, column + across)
+    if per_word(words) > 2:
+        third = _load_padded(matrix, row + 2 * down, column + 2 * across)
+        fourth = _load_padded(matrix, row + 3 * down, column + 3 * across)
+    return joined(words, (first, second, third, fourth), factor, rounder)
+
+
+@inlined
+def joined(words: Array, values: tuple[Vector, ...], factor: Vector, rounder: float) -> Vector:
+    """Words of as many of four vectors as they hold."""
     if per_word(words) == 1:
-        return bits_of(first)
-    second = _load_padded(matrix, row + down, column + across)
+        return bits_of(values[0])
     if not is_integral(words):
-        return ((bits_of(first) + 0x8000) >> 16) | ((bits_of(second) + 0x8000) & 0xFFFF0000)
-    a, b = bits_of(first * factor + rounder), bits_of(second * factor + rounder)
+        return ((bits_of(values[0]) + 0x8000) >> 16) | ((bits_of(values[1]) + 0x8000) & 0xFFFF0000)
+    a, b = bits_of(values[0] * factor + rounder), bits_of(values[1] * factor + rounder)
     if per_word(words) == 2:
         return (a & 0xFFFF) | (b << 16)
-    c = bits_of(_load_padded(matrix, row + 2 * down, column + 2 * across) * factor + rounder)
-    d = bits_of(_load_padded(matrix, row + 3 * down, column + 3 * across) * factor + rounder)
+    c, d = bits_of(values[2] * factor + rounder), bits_of(values[3] * factor + rounder)
     return (a & 0xFF) | ((b & 0xFF) << 8) | ((c & 0xFF) << 16) | (d << 24)
 
 
@@ -194,7 +203,7 @@ def round_row(
                 lengths = maximum(lengths, total(squares))
                 overall += squares
                 k += run
-            needed = largest(_needed(words, peaks, lengths, rounding))
+            needed = largest(squared_scale(words, peaks, lengths, rounding))
             # Unlike a maximum, a sum passes on every NaN.
             scale = np.sqrt(needed + total(overall * 0 + SMALLEST_SQUARED_SCALE))
         scales[block, vector], factor = scale, floats(np.float32(1) / scale)
@@ -257,7 +266,7 @@ def _round_stripe(
                 peaks = maximum(peaks, values * values)
                 squares += values * values
             store(scratch, block, j, squares)
-            needed = _needed(panels, peaks, squares, rounding)
+            needed = squared_scale(panels, peaks, squares, rounding)
             store(scales, block, j, maximum(load_whole(scales, block, j), needed))
     for j in range(first, last):
         scales[block, j] = np.sqrt(scales[block, j] + np.float32(SMALLEST_SQUARED_SCALE))

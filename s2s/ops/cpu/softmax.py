@@ -6,7 +6,7 @@ import numpy as np
 from numba import prange
 
 from s2s.ops.cpu.jit import Array, inlined, kernel, routine
-from s2s.ops.cpu.memory import load, store
+from s2s.ops.cpu.memory import load, per_word, store
 from s2s.ops.cpu.vectors import (
     LANES,
     ROUNDER,
@@ -42,6 +42,12 @@ def rough_exp(x: Vector) -> Vector:
     """exp(x) for x <= 0, within 4%, by writing it into a float's bits (Schraudolph 1999)."""
     scaled = maximum(SMALLEST_EXPONENT, x) * (2**15 / LN2) + (2**23 + (127 - 0.0573) * 2**15)
     return from_bits(bits_of(scaled) << 8)
+
+
+@inlined
+def exp_for(words: Array, x: Vector) -> Vector:
+    """For a product of such words. One in int8 is off by more than a rough exponential is."""
+    return rough_exp(x) if per_word(words) == 4 else exp(x)
 
 
 @inlined

@@ -70,13 +70,18 @@ def _find_starts(panels: Array, starts: Array) -> None:
     words = panels.shape[1] // (4 * LANES)
     for panel in prange(len(panels)):
         for first in range(0, words, _RUN):
-            sums = ints(0)
-            for k in range(first, min(first + _RUN, words)):
-                sums = add_byte_products(sums, 0x80808080, load_words(panels, panel, k * LANES))
-            negated = ints(0) - sums
-            if SHORT_SUMS:
-                negated = (negated & 0xFFFF) | ((ints(0) - (sums >> 16)) << 16)
-            store_words(starts, panel, first // _RUN * LANES, negated)
+            start = start_of(panels, panel, first, min(first + _RUN, words))
+            store_words(starts, panel, first // _RUN * LANES, start)
+
+
+@inlined
+def start_of(panels: Array, panel: int, first: int, stop: int) -> Vector:
+    """What cancels the left side's 128 in the sums over these words."""
+    sums = ints(0)
+    for k in range(first, stop):
+        sums = add_byte_products(sums, 0x80808080, load_words(panels, panel, k * LANES))
+    negated = ints(0) - sums
+    return (negated & 0xFFFF) | ((ints(0) - (sums >> 16)) << 16) if SHORT_SUMS else negated
 
 
 @inlined

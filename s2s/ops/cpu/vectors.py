@@ -131,6 +131,7 @@ bits_of = lanewise(FLOATS, INTS, lambda b, x: b.bitcast(x, INT_LANES))
 from_bits = lanewise(INTS, FLOATS, lambda b, x: b.bitcast(x, FLOAT_LANES))
 maximum = lanewise(FLOATS, FLOATS, _larger)
 """`maximum(a, b)` is `b` where either is NaN."""
+minimum = lanewise(FLOATS, FLOATS, lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
 if_greater = lanewise(
     FLOATS, FLOATS, lambda b, x, y, yes, no: b.select(b.fcmp_ordered(">", x, y), yes, no)
 )
@@ -139,6 +140,7 @@ multiply_add = lanewise(
     FLOATS, FLOATS, lambda b, x, y, z: call(b, "llvm.fmuladd.v16f32", x.type, x, y, z)
 )
 """`x * y + z`, rounded the same way wherever it stands, which the operators are not."""
+square_root = lanewise(FLOATS, FLOATS, lambda b, x: call(b, "llvm.sqrt.v16f32", x.type, x))
 total = lanewise(FLOATS, types.float32, lambda b, x: _fold(b, x, b.fadd))
 largest = lanewise(FLOATS, types.float32, lambda b, x: _fold(b, x, lambda *v: _larger(b, *v)))
 
