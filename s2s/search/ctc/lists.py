@@ -19,6 +19,7 @@ BOUNDARIES = ("|", "▁", "<space>", "<SPACE>")
 
 _NO_WORD = re.compile(r"<[^<>]+>|!SIL|\[[^\[\]]+\]|#\d+")  # Kaldi's silence, noise and so on.
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")  # As in Sphinx's "read(2)".
+_PHONE = re.compile(r"[A-Za-z]{2}[012]?|[^\x00-\x7f]*[\u0250-\u02ff].*")  # ARPAbet or IPA.
 _NUMBER = r"[-+−]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
 _WEIGHTED = re.compile(rf"(.*?)\s*(?:\t|(?<!\d):|:(?=\s))\s*({_NUMBER})")
 _MAYBE_WEIGHTED = re.compile(rf"(.*?)\s*(?:(?<!\d)[,;]|\s(?=.?\d*\.\d+$))\s*({_NUMBER})")
@@ -27,6 +28,7 @@ _MAYBE_WEIGHTED = re.compile(rf"(.*?)\s*(?:(?<!\d)[,;]|\s(?=.?\d*\.\d+$))\s*({_N
 def read_lexicon(path: PathLike) -> dict[str, list[str]]:
     """A word on each line, alone or before its labels: `cat`, `cat c a t |` or `cat ▁c at`."""
     lexicon: dict[str, list[str]] = {}
+    phonetic = []
     for place, line in _entries(path):
         word, *labels = line.split()
         if _NO_WORD.fullmatch(word):
@@ -41,7 +43,15 @@ def read_lexicon(path: PathLike) -> dict[str, list[str]]:
         if len(spelling.split()) > 1 or (labels and not spelling.strip()):
             raise S2SError(f"{place}: {word!r} must be spelt as one word, as in `cat c a t |`")
         word = _VARIANT.sub("", word)
-        lexicon.setdefault(word, []).append(spelling.strip() or word)
+        spelling = spelling.strip() or word
+        lexicon.setdefault(word, []).append(spelling)
+        if spelling.casefold() != word.casefold() and any(map(_PHONE.fullmatch, labels)):
+            phonetic.append(f"{place}: {word!r} is spelt {' '.join(labels)!r}")
+    if len(phonetic) > len(lexicon) / 2:
+        raise S2SError(
+            f"{phonetic[0]}, in phones; for a model of letters or pieces give the first column "
+            "alone, and for a model of phones use a decoding graph"
+        )
     if not lexicon:
         raise S2SError(f"{display_name(path)}: has no words; put one on each line")
     return lexicon

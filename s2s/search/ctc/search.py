@@ -6,11 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from s2s.search.ctc.beam import BeamStream, Plan
 from s2s.search.ctc.greedy import GreedyStream
-from s2s.search.ctc.labels import Labels
 from s2s.search.ctc.lists import Hotwords, Lexicon
 from s2s.search.ctc.options import CtcOptions
 from s2s.search.ctc.results import Result, Stream
+from s2s.search.ctc.vocabulary import Vocabulary
 from s2s.search.ngram.artifact import TextModel
 
 
@@ -29,12 +30,21 @@ class CtcSearch:
         lexicon: Lexicon | None = None,
         hotwords: Hotwords | None = None,
     ) -> None:
-        self.options, self.labels = options or CtcOptions(), Labels(spellings, blank)
-        self.words: list[str] = []
-        """The words of the language model and the lexicon, as results write them."""
+        self.has_lm = lm is not None
+        self._guided = self.has_lm or lexicon is not None or bool(hotwords)
+        self._vocabulary = Vocabulary(spellings, blank, lm, lexicon, hotwords or {})
+        self.labels = self._vocabulary.labels
+        self.words = self._vocabulary.words
+        """The language model's words, then the lexicon's and hotwords, as results have them."""
+        self._settle(options or CtcOptions())
+
+    def _settle(self, options: CtcOptions) -> None:
+        self.options = options
+        greedy = (options.beam or 1) == 1 and not (self._guided or options.alternatives)
+        self._plan = None if greedy else Plan(self._vocabulary, options)
 
     def start(self) -> Stream:
-        return GreedyStream(self.labels)
+        return BeamStream(self._plan) if self._plan else GreedyStream(self.labels)
 
     def decode(self, log_probs: np.ndarray) -> Result:
         """A whole utterance at once."""
@@ -45,5 +55,5 @@ class CtcSearch:
     def with_options(self, **changes: Any) -> Self:
         """A search that shares this one's tables."""
         other = copy.copy(self)
-        other.options = CtcOptions.parse(self.options.model_dump() | changes)
+        other._settle(CtcOptions.parse(self.options.model_dump() | changes))
         return other

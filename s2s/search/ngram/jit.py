@@ -13,9 +13,9 @@ Array = Any
 SOURCES = Path(__file__).parent
 """A kernel elsewhere that calls these routines names this among the sources of its folder."""
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
-inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)
 """Decorates a function that only kernels call."""
 
 
@@ -24,6 +24,6 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.cache
     def version(signature: tuple[Any, ...]) -> Callable[..., Any]:
-        return compile_kernel(function, signature, kernel_folder(SOURCES), **_OPTIONS)
+        return compile_kernel(function, signature, kernel_folder(SOURCES), **OPTIONS)
 
     return lambda *arguments: version(tuple(map(numba.typeof, arguments)))(*arguments)
