@@ -69,6 +69,12 @@ class KeyValueCache:
         lengths = self._lengths[kept]
         self._set(self._slots[kept, : lengths.max(initial=0) + 1], lengths)
 
+    def spread_last(self, places: Tensor) -> None:
+        """Make the last row the sequence of its tokens at these places, which may repeat."""
+        self._widen(len(places))
+        self._slots[-1, : len(places)] = self._slots[-1, places.cpu().numpy()]
+        self._set(self._slots, np.append(self._lengths[:-1], len(places)))
+
     def clear(self) -> None:
         """Leave every row with no tokens."""
         self._set(self._slots, np.zeros_like(self._lengths))

@@ -110,16 +110,15 @@ class Front(Block):
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         config, operations = self.config, ops.active()
         activation, each_normed = config.front_activation, config.front_norm == "layer"
+        fused = None if each_normed else activation
         for n, filters in enumerate(self.filters):
             x = strided_windows(x, config.kernels[n], config.strides[n])
-            if n and not each_normed:
-                x = operations.project(x, filters, activation=activation)
-                continue
-            # Samples are never rounded: the first product is too shallow to gain by it.
-            x = operations.project(x, filters) if n else F.linear(x.contiguous(), weight, bias)
-            x = ACTIVATIONS[activation](
-                operations.normalize(x, self.norms[n]) if each_normed else x
-            )
+            if n:
+                x = operations.project(x, filters, activation=fused)
+            else:
+                x = operations.project_shallow(x, weight, bias, fused)
+            if each_normed:
+                x = ACTIVATIONS[activation](operations.normalize(x, self.norms[n]))
         return x
 
 

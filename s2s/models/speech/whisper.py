@@ -1,6 +1,6 @@
 """Whisper (Radford et al. 2023): two convolutions over 30 s of frames, then the Transformer."""
 
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -19,6 +19,14 @@ from s2s.ops import Packed
 class WhisperConfig(FeatureSettings, TransformerConfig):
     source_positions: int = Field(1500, ge=1)
     """How many encoded frames a window has."""
+
+
+class Heard(NamedTuple):
+    """An encoded window."""
+
+    values: Tensor
+    rows: Tensor
+    """For each of its encoded frames, the row of `values` that stands for it."""
 
 
 class Front(Block):
@@ -60,7 +68,7 @@ class Whisper(Transformer):
         heard = Packed.joining([self.front(window) for window in frames.split(frames.values)])
         return Packed(self.encoder.read(heard, heard.positions(), self.dropout_now), heard.offsets)
 
-    def listen_thinly(self, frames: Tensor, kept: int, step: int) -> Tensor:
+    def listen_thinly(self, frames: Tensor, kept: int, step: int) -> Heard:
         """Nearly `listen`, for one window that is all padding after `kept` encoded frames.
 
         One frame stands for each `step` of those, and is attended to that many times.
@@ -77,7 +85,7 @@ class Whisper(Transformer):
             return ops.active().attend(queries, memory, *offsets, self.config.heads)
 
         heard = self.front(frames[: self.stride * (kept + 2)])[positions.clamp(max=kept)]
-        return self.encoder(heard, positions, 0.0, attend).index_select(0, rows)
+        return Heard(self.encoder(heard, positions, 0.0, attend), rows)
 
     def read_source(self, sources: Packed) -> Tensor:
         return sources.values

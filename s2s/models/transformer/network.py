@@ -145,12 +145,16 @@ class TransformerState:
         if len(prompts.values):
             model.read(model.decoder, prompts, keep=self._outputs.write)
 
-    def admit_apart(self, sources: Sequence[Tensor]) -> None:
-        """Give a new state all its rows, in the least memory: their sources are long."""
+    def admit_apart(self, sources: Sequence[tuple[Tensor, Tensor]]) -> None:
+        """Give a new state all its rows, in the least memory, for sources that are long.
+
+        Each is its distinct values, and which of them is at each of its places.
+        """
         assert self._sources
-        self._sources.reserve(sum(map(len, sources)))
-        for source in sources:
-            self.admit(Packed(source, torch.tensor([0, len(source)])))
+        self._sources.reserve(sum(len(values) for values, _ in sources))
+        for values, places in sources:
+            self.admit(Packed(values, torch.tensor([0, len(values)])))
+            self._sources.spread_last(places)
 
     def rewind(self) -> None:
         """Forget the outputs, and keep the sources."""

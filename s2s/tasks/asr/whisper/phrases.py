@@ -3,12 +3,16 @@
 import zlib
 from dataclasses import dataclass
 
-NO_SPEECH, UNSURE = 0.6, -1.0
-"""A window has no text if no speech is likelier than the first, and its tokens have a mean
-log-probability below the second (Radford et al. 2023, as is `REPETITIVE`)."""
-SURELY_NO_SPEECH = 0.85
-REPETITIVE = 2.4
-"""Text that compresses by more than this may be a loop."""
+from s2s.tasks.asr.whisper.windows import FRAME, RATE, Window
+from s2s.tasks.asr.whisper.writer import Written
+
+# These three are Radford et al.'s.
+NO_SPEECH, UNSURE, REPETITIVE = 0.6, -1.0, 2.4
+MAYBE_NO_SPEECH, SURELY_NO_SPEECH = 0.2, 0.85
+MISSED_SECONDS = 1.5
+"""This much sound after the last phrase is listened to again."""
+STOCK_TOKENS = 10
+"""What the model says of silence, such as "Thanks for watching!", is no longer than this."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,28 @@ def phrases_of(tokens: list[int], zero: int) -> list[Phrase]:
     return [*phrases, Phrase(text, start or 0, None)] if text or start is not None else phrases
 
 
-def is_speechless(no_speech: float, mean_log_prob: float) -> bool:
-    return no_speech > (NO_SPEECH if mean_log_prob < UNSURE else SURELY_NO_SPEECH)
+def finished(phrases: list[Phrase], window: Window) -> tuple[list[Phrase], list[Window]]:
+    """Those to keep, and the rest of the window if the model stopped short of its end.
+
+    The model says so by leaving a phrase open, but it may also just skip the last sentence.
+    """
+    closed = [phrase for phrase in phrases if phrase.end is not None]
+    reached = (closed[-1].end or 0) if closed else 0
+    if RATE <= reached * FRAME <= len(window.samples) - RATE // 2 and (
+        closed != phrases or window.loud_after(reached) >= MISSED_SECONDS
+    ):
+        return closed, [window.part(reached * FRAME)]
+    return phrases, []
+
+
+def is_speechless(written: Written) -> bool:
+    """The less likely the model finds it, the more the text or the sound must bear it out."""
+    chance, found = written.no_speech, written.hypothesis
+    return (
+        (chance > SURELY_NO_SPEECH and found.length <= STOCK_TOKENS)
+        or (chance > NO_SPEECH and found.log_prob / found.length < UNSURE)
+        or (chance > MAYBE_NO_SPEECH and written.window.steady)
+    )
 
 
 def is_repetitive(text: bytes) -> bool:

@@ -20,12 +20,13 @@ from s2s.tasks.asr.whisper.controls import WhisperOptions
 from s2s.tasks.asr.whisper.phrases import (
     NO_SPEECH,
     Phrase,
+    finished,
     is_repetitive,
     is_speechless,
     phrases_of,
     without_loop,
 )
-from s2s.tasks.asr.whisper.windows import FRAME, RATE, Window, windows_of
+from s2s.tasks.asr.whisper.windows import Window, windows_of
 from s2s.tasks.asr.whisper.words import UNSPACED, follow, words_of
 from s2s.tasks.asr.whisper.writer import Writer, Written
 
@@ -123,19 +124,15 @@ class WhisperRecognizer:
     def _judge(self, written: Written) -> tuple[list[Part], list[Window]]:
         """What is kept of a window's tokens, and the audio that is still to be decoded."""
         window, found = written.window, written.hypothesis
-        if is_speechless(written.no_speech, found.log_prob / found.length):
+        if is_speechless(written):
             return [], []
         tokens, zero = found.tokens, self._task.controls.no_timestamps + 1
         if not self._options.max_length and (found.cut or is_repetitive(self._spelt(tokens))):
             if window.seconds >= SHORTEST_SPLIT:
                 return [], window.halves()
             tokens = without_loop(tokens) if found.cut else tokens
-        phrases, rest = phrases_of(tokens, zero), []
-        # The model leaves its last phrase open if it has not reached the end of the speech.
-        if len(phrases) > 1 and phrases[-1].end is None and not found.cut:
-            reached = (phrases[-2].end or 0) * FRAME
-            if RATE <= reached <= len(window.samples) - RATE // 2:
-                phrases, rest = phrases[:-1], [window.part(reached)]
+        phrases = phrases_of(tokens, zero)
+        phrases, rest = (phrases, []) if found.cut else finished(phrases, window)
         part = self._part(window, [phrase for phrase in phrases if phrase.tokens])
         return [replace(part, log_prob=found.log_prob, tokens=found.length, cut=found.cut)], rest
 

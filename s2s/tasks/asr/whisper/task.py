@@ -66,6 +66,7 @@ class WhisperTask(HearingTask, DecodableAudio):
 
     def settle(self, defaults: Mapping[str, Any], choices: Mapping[str, Any]) -> AudioOptions:
         own = self.controls.model_dump(include={"language", "translate"})
+        own["thin_padding"] = "prune" in defaults  # Both are shortcuts that come with int8.
         return super().settle({**defaults, **own}, choices)
 
     def recognizer(self, options: WhisperOptions) -> WhisperRecognizer:

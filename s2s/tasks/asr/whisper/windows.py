@@ -8,6 +8,7 @@ from torch import Tensor
 
 from s2s.audio.recording import Recording
 from s2s.audio.settings import WHISPER_SECONDS
+from s2s.models.speech.whisper import Heard
 
 RATE = 16_000
 FRAME = 320
@@ -17,7 +18,7 @@ SILENT = 2e-4
 SHORTEST_END = 3 * RATE
 """A scrap of audio at the end of a recording would invite invented text."""
 _PAUSE_FRAMES = (7, 25)
-_DECIBELS_A_SECOND = 0.4
+_DECIBELS_A_SECOND = 0.6
 """How much quieter a pause must be, to be worth each second that it takes off a window."""
 
 
@@ -31,7 +32,7 @@ class Window:
     language: str = ""
     last: bool = True
     """Whether it ends its recording."""
-    encoded: Tensor | None = None
+    encoded: Heard | None = None
 
     @property
     def seconds(self) -> float:
@@ -40,6 +41,18 @@ class Window:
     @property
     def silent(self) -> bool:
         return not len(self.samples) or float(self.samples.max() - self.samples.min()) < SILENT
+
+    @property
+    def steady(self) -> bool:
+        """Whether it sounds like a hiss or a hum, with none of the rise and fall of syllables."""
+        levels = energies(self.samples.diff())  # Slow swings are not heard.
+        tenths = levels[: len(levels) // 5 * 5].reshape(-1, 5).mean(1)
+        return len(tenths) >= 5 and bool(tenths.max() < 2 * tenths.min())
+
+    def loud_after(self, frame: int) -> float:
+        """The seconds from this encoded frame on that are within 20 dB of its loud ones."""
+        levels = energies(self.samples)
+        return float((levels[frame:] > np.quantile(levels, 0.9) / 100).sum() * FRAME / RATE)
 
     def time(self, frame: int) -> float:
         """When an encoded frame begins, in seconds from the start of the recording."""
@@ -61,7 +74,7 @@ def windows_of(recording: Recording, seconds: float) -> Iterator[Window]:
     if len(recording.peek(size + 1)) > size:
         size = round(seconds * RATE)
     while len(ahead := recording.peek(size + SHORTEST_END)) > size:
-        cut = pause(ahead, size // 2, len(ahead) - SHORTEST_END)
+        cut = pause(ahead, 2 * size // 3, len(ahead) - SHORTEST_END)
         yield Window(ahead[:cut].clone(), recording.position, last=False)
         recording.skip(cut)
     start = recording.position

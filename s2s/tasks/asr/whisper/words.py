@@ -27,15 +27,16 @@ def follow(
     network: Whisper, controls: Controls, window: Window, prefix: list[int], text: list[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The frame at which each token of `text` begins, and the last ends; their probabilities."""
-    assert window.encoded is not None
+    assert window.encoded
+    encoded = window.encoded.values[window.encoded.rows]
     frames, found = -(-len(window.samples) // FRAME), []
 
     def watch(layer: int, queries: Tensor, memory: Tensor) -> None:
         if heads := [head for own, head in controls.alignment_heads if own == layer]:
             found.append(attention_weights(queries, memory[:frames], network.config.heads)[heads])
 
-    previous = Packed.of([[*prefix, *text]]).to(window.encoded.device)
-    features = network.read_output(Packed.joining([window.encoded]), previous, watch)
+    previous = Packed.of([[*prefix, *text]]).to(encoded.device)
+    features = network.read_output(Packed.joining([encoded]), previous, watch)
     predicting = slice(len(prefix) - 1, None)
     prediction = network.prediction(features[predicting][:-1])
     chances = log_probs_in(prediction, previous.values[len(prefix) :]).exp()

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from s2s.errors import S2SError
+from s2s.models.speech.whisper import Heard
 from s2s.models.transformer.network import TransformerState
 from s2s.search.beam import BeamSearch
 from s2s.search.extensions import Vocabulary
@@ -45,18 +46,19 @@ class Writer:
 
     def encode(self, window: Window) -> Window:
         """One at a time, so that its activations stay in cache."""
-        if window.encoded is not None or window.silent:
+        if window.encoded or window.silent:
             return window
         network, frames = self._network, self._task.joined([self._task.features(window.samples)])
         kept = len(window.samples) // FRAME + WHOLE_PADDING
         if self._options.thin_padding and kept + 2 * PADDING_STEP < network.config.source_positions:
             return replace(window, encoded=network.listen_thinly(frames.values, kept, PADDING_STEP))
-        return replace(window, encoded=network.listen(frames).values)
+        values = network.listen(frames).values
+        return replace(window, encoded=Heard(values, torch.arange(len(values))))
 
     def detect(self, windows: Sequence[Window]) -> tuple[TransformerState, list[str], np.ndarray]:
         """For encoded windows: a state, their languages, and the probabilities of no speech."""
         state, layer, controls = self._network.start(), self._layer, self._controls
-        state.admit_apart([window.encoded for window in windows if window.encoded is not None])
+        state.admit_apart([window.encoded for window in windows if window.encoded])
         features = state.step(torch.full([len(windows)], self._start)).features
         state.rewind()
         rest, end = layer.rest_logits(features), len(layer.text)
