@@ -76,6 +76,11 @@ _OPTIONS = [
     click.option("--language", metavar="CODE", help="What Whisper hears.  [default: it detects]"),
     _flag("--translate", help="Have Whisper write English."),
     click.option("--prompt", metavar="TEXT", help="What Whisper takes to have come before."),
+    click.option(
+        "--thin-padding/--no-thin-padding",
+        default=None,
+        help="Have Whisper encode only a sample of the silence that fills a clip out to 30 s.",
+    ),
     _some("--detect", metavar="LABEL...", help="Find each time that a classifier hears these."),
     _number("--threshold", help="The least confidence of such a time."),
 ]

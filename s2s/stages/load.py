@@ -187,7 +187,7 @@ class Model:
             from s2s.stages.search_files import with_search_files
 
             choices = with_search_files(self.artifact, choices)
-        shortcuts = {} if self.hears else SEARCH_DEFAULTS.get(self.hardware.precision, {})
+        shortcuts = SEARCH_DEFAULTS.get(self.hardware.precision, {})
         defaults = {name: value for name, value in shortcuts.items() if name in own.model_fields}
         return self.task.decoder(defaults, choices, self._others)
 
