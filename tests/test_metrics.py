@@ -112,7 +112,8 @@ def test_error_rates_take_the_nearest_reference_in_any_order():
 
 @pytest.mark.parametrize("name", [name for name in METRICS if METRICS[name].reads == "text"])
 def test_statistics_are_integers_that_do_not_depend_on_other_rows(name):
-    metric = METRICS[name].build(Settings(ALPHABETIC, references=3))
+    labels = frozenset(FIRST + SECOND + THIRD)
+    metric = METRICS[name].build(Settings(ALPHABETIC, references=3, labels=labels))
     references = list(zip(FIRST, SECOND, THIRD, strict=True))
     whole = metric.statistics(HYPOTHESES, references)
     parts = [metric.statistics(HYPOTHESES[start::3], references[start::3]) for start in range(3)]

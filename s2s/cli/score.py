@@ -41,8 +41,8 @@ _FORMATS = {
     "metrics",
     cls=Many,
     metavar="NAME...",
-    help="bleu, chrf, chrf++, ter, wer, cer, ser, perplexity, token_perplexity or bits_per_byte.  "
-    "[default: by task, such as bleu chrf]",
+    help="bleu, chrf, chrf++, ter, wer, cer, ser, accuracy, f1, perplexity, token_perplexity or "
+    "bits_per_byte.  [default: by task, such as bleu chrf]",
 )
 @click.option("--min", "minima", multiple=True, metavar="METRIC=X", help="Exit 1 below this score.")
 @click.option("--max", "maxima", multiple=True, metavar="METRIC=X", help="Exit 1 above this score.")
@@ -78,7 +78,10 @@ _FORMATS = {
     help="Show the worst rows, aligned.  [default: 3 with --baseline, 20 in HTML]",
 )
 @click.option(
-    "--confusions", type=int, metavar="N", help="Show the commonest errors.  [default: 20 in HTML]"
+    "--confusions",
+    type=int,
+    metavar="N",
+    help="Show the commonest errors, and for labels a table of all.  [default: 20 in HTML]",
 )
 @json_option
 @click.option("--junit", metavar="FILE", help="Write JUnit XML.")
@@ -102,10 +105,9 @@ _FORMATS = {
 @click.option("--lowercase", is_flag=True, help="Ignore case.")
 @click.option(
     "--normalize",
-    default="whitespace",
-    show_default=True,
     metavar="NAME",
-    help="For error rates: whitespace, unpunctuated, basic, speech or speech-en.",
+    help="For error rates: whitespace, unpunctuated, basic, speech or speech-en.  "
+    "[default: basic for speech, otherwise whitespace]",
 )
 @click.option(
     "--align",
@@ -165,10 +167,8 @@ def score(
         confusions=confusions if "html" in files else confusions or 0,
         **options,
     )
-    brief = [
-        replace(own, examples=own.examples[:shown], confusions=own.confusions if confusions else [])
-        for own in reports
-    ]
+    unasked: dict[str, Any] = {} if confusions else {"confusions": [], "matrix": {}}
+    brief = [replace(own, examples=own.examples[:shown], **unasked) for own in reports]
     for kind, path in files.items():
         text = _render(kind, reports if kind == "html" else brief)
         if path in STDOUT:

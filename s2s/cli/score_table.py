@@ -33,8 +33,7 @@ def _sections(reports: Sequence[Report]) -> Iterator[str]:
         for example in report.examples:
             yield from ["", excerpt(summary.example_title(report, example))]
             yield from aligned_lines(example)
-        if report.confusions:
-            table = summary.confusions(report)
+        for table in summary.confusions(report):
             yield from ["", f"{table.title}{suffix}:", *_lines(table)]
 
 

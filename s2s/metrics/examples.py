@@ -9,9 +9,11 @@ import numpy as np
 
 from s2s.metrics.alignment import Edit
 from s2s.metrics.error_rates import CharacterErrorRate, WordErrorRate
+from s2s.metrics.labels import Accuracy
 from s2s.metrics.metric import Settings
 from s2s.metrics.panel import Panel, Row
 from s2s.metrics.results import Confusion, Example, Report
+from s2s.metrics.table import METRICS
 from s2s.metrics.tally import Measure, Tally
 
 MAX_PAIRS = 200_000
@@ -46,12 +48,16 @@ def illustrated(
 ) -> list[Report]:
     """`reports` with examples and confusions, from one more pass over the rows."""
     by_character = list(reports[0].scores) == ["cer"]
-    aligners = {
-        group: CharacterErrorRate(own)
-        if by_character or not own.script.spaced
-        else WordErrorRate(own)
-        for group, own in settings.items()
-    }
+    of_labels = all(METRICS[name].of_labels for name in reports[0].scores)
+
+    def aligner(own: Settings) -> Accuracy | WordErrorRate:
+        if of_labels:
+            return Accuracy(own)
+        return (WordErrorRate if own.script.spaced and not by_character else CharacterErrorRate)(
+            own
+        )
+
+    aligners = {group: aligner(own) for group, own in settings.items()}
     has_text = not panel.systems[0].context
     examples: list[dict[int, Example]] = [{} for _ in reports]
     counters: list[Counter[tuple[str, str]]] = [Counter() for _ in reports]
@@ -82,7 +88,7 @@ def illustrated(
                 examples[system][number] = example(number, row, system)
             if confusions and has_text:
                 for edit in aligners[row.group].align(row.outputs[system].text, row.references):
-                    if edit.kind != "equal":
+                    if of_labels or edit.kind != "equal":
                         counter.update(zip_longest(edit.reference, edit.hypothesis, fillvalue=""))
                 if len(counter) > MAX_PAIRS:
                     counters[system] = Counter(dict(counter.most_common(MAX_PAIRS // 2)))
@@ -91,9 +97,17 @@ def illustrated(
             report,
             examples=[found[number] for number in order],
             confusions=_commonest(counter, confusions),
+            matrix=_matrix(counter) if of_labels else {},
         )
         for report, found, order, counter in zip(reports, examples, effects, counters, strict=True)
     ]
+
+
+def _matrix(counter: Counter[tuple[str, str]]) -> dict[str, dict[str, int]]:
+    matrix: dict[str, dict[str, int]] = {}
+    for (reference, output), times in sorted(counter.items()):
+        matrix.setdefault(reference, {})[output] = times
+    return matrix
 
 
 def _commonest(counter: Counter[tuple[str, str]], count: int) -> list[Confusion]:
@@ -101,6 +115,6 @@ def _commonest(counter: Counter[tuple[str, str]], count: int) -> list[Confusion]
     kinds: dict[tuple[bool, bool], list[Confusion]] = {}
     for (reference, output), times in counter.most_common():
         own = kinds.setdefault((not reference, not output), [])
-        if len(own) < count:
+        if len(own) < count and reference != output:
             own.append(Confusion(reference, output, times))
     return [confusion for kind in sorted(kinds) for confusion in kinds[kind]]

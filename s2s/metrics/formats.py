@@ -9,18 +9,19 @@ from typing import Any
 from s2s.corpora.jsonl import parse_record
 from s2s.errors import S2SError, unknown_name
 from s2s.metrics.likelihood import Likelihood
-from s2s.metrics.segments import Segment, Segments, check_context, column_values
-from s2s.schema import LOG_PROB, TOKEN_COUNT
+from s2s.metrics.segments import ERROR, Segment, Segments, check_context, column_values
+from s2s.schema import AUDIO, DURATION, LABEL, LOG_PROB, TOKEN_COUNT
 from s2s.store.inputs import InputFile
 
 FORMATS = ("lines", "kaldi", "trn", "jsonl")
 
 # JSONL fields, in order of preference. Beside a field for the output, `text` is the reference.
 _OUTPUTS = ("output", "hypothesis", "hyp", "prediction", "pred_text", "text")
-_REFERENCES = ("reference", "references", "ref", "target", "text")
+_REFERENCES = ("reference", "references", "ref", "target", "text", LABEL)
 _IDS = ("id", "utt_id")
 _AUDIO = "audio_filepath"
 _INPUTS = ("source", _AUDIO)
+_OF_SPEECH = (_AUDIO, AUDIO, DURATION)
 
 _SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".trn": "trn"}
 # Read as lines, these would have their markup or their other columns scored.
@@ -138,6 +139,8 @@ def _records(
             "by writing them with --save-baseline, and giving that file to --baseline)"
         )
     id_, input_ = field(_IDS), field(_INPUTS)
+    task = "asr" if field(_OF_SPEECH) and not field(["source"]) and not context else None
+    task = "classify" if reference == LABEL or field(["probabilities"]) else task
     count = len(first[reference]) if reference and isinstance(first[reference], list) else 1
 
     def segment(record: dict[str, Any], where: str) -> Segment:
@@ -149,6 +152,9 @@ def _records(
         def are_references(value: Any) -> bool:
             return [type(text) for text in _listed(value)] == [str] * max(count, 1)
 
+        for name in (output, reference) if task == "classify" else ():
+            if name and type(record.get(name)) is int:  # Labels are names, whatever they look like.
+                record[name] = str(record[name])
         if context:
             get("context", lambda value: value == context, repr(context))
         wanted = f"a list of {count} strings" if count > 1 else "a string"
@@ -158,6 +164,7 @@ def _records(
             str(get(id_, lambda value: type(value) in (str, int), "a string")) if id_ else None,
             record[input_] if input_ and type(record.get(input_)) is str else None,
             column_values(record, columns),
+            str(record[ERROR]) if task and output and record.get(ERROR) else None,
             Likelihood.of(record, where) if context else None,
         )
 
@@ -179,6 +186,7 @@ def _records(
         file=file,
         inputs_are_paths=input_ == _AUDIO,
         other_texts=others if output == "text" and not context else (),
+        task=task,
     )
 
 

@@ -32,6 +32,8 @@ class Settings:
     aligner: str = "levenshtein"
     context: str | None = None
     """What a language model saw before each line."""
+    labels: frozenset[str] = frozenset()
+    """The distinct references, or enough of them to show that they are too many for labels."""
 
 
 class Metric(Protocol):

@@ -53,3 +53,8 @@ NORMALIZERS: dict[str, Callable[[str], str]] = {
     "speech": _untagged,
     "speech-en": _english,
 }
+
+
+def usual_normalizer(task: str | None) -> str:
+    """Nobody speaks case or punctuation, and recognisers and corpora each write their own."""
+    return "basic" if task == "asr" else "whitespace"

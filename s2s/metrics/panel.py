@@ -6,15 +6,17 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from s2s.errors import S2SError
 from s2s.messages import printable
+from s2s.metrics.labels import MAX_LABELS
 from s2s.metrics.scripts import Script, ScriptCensus
 from s2s.metrics.segments import Segment, Segments
 from s2s.metrics.symptoms import Symptoms, UnknownWords
-from s2s.schema import TaskSchema
+from s2s.schema import TaskSchema, schema_of
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +50,11 @@ class Panel:
     references: Sequence[Segments]
     """Empty where the systems carry their own."""
     columns: Sequence[Segments]
-    schema: TaskSchema
+    task: str
+
+    @cached_property
+    def schema(self) -> TaskSchema:
+        return schema_of(self.task)
 
     @property
     def reference_sides(self) -> Sequence[Segments]:
@@ -117,7 +123,13 @@ class Survey:
     """The first pass. It checks every row, and warns of text that would score too low."""
 
     def __init__(
-        self, panel: Panel, language: str | None, by: Sequence[str], resample_by: str | None
+        self,
+        panel: Panel,
+        language: str | None,
+        by: Sequence[str],
+        resample_by: str | None,
+        normalizer: str,
+        lowercase: bool,
     ) -> None:
         self._resample_by = resample_by
         self._clusters: dict[str, int] = {}
@@ -125,7 +137,11 @@ class Survey:
         self.groups: Counter[str] = Counter()
         censuses: dict[str, ScriptCensus] = defaultdict(ScriptCensus)
         languages, with_text, digest = {}, set(), hashlib.sha256()
-        symptoms = [UnknownWords() if side.context else Symptoms() for side in panel.systems]
+        self.labels: set[str] = set()
+        symptoms = [
+            UnknownWords() if side.context else Symptoms(panel.task, normalizer, lowercase)
+            for side in panel.systems
+        ]
         echoes = {place: side for place, side in enumerate(panel.systems) if side.other_texts}
         for row in panel.rows():
             self.groups[row.group] += 1
@@ -138,6 +154,8 @@ class Survey:
             for reference in sorted(row.references):
                 digest.update(f"{len(reference)}:{reference}".encode())
                 censuses[row.group].add(reference)
+                if len(self.labels) <= MAX_LABELS:
+                    self.labels.add(reference)
                 if reference.strip():
                     with_text.add(row.group)
             self._count_values(row)

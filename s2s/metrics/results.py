@@ -98,6 +98,8 @@ class Report:
     """The name of what it was compared with."""
     examples: list[Example] = field(default_factory=list)
     confusions: list[Confusion] = field(default_factory=list)
+    matrix: dict[str, dict[str, int]] = field(default_factory=dict)
+    """With the confusions of labels: for each reference, how often each output came."""
 
     def __getitem__(self, metric: str) -> float:
         return self.scores[metric].score

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 from s2s.errors import S2SError
 from s2s.metrics.likelihood import CONTEXTS, UNKNOWN_WORDS, Likelihood
-from s2s.schema import ID, LOG_PROB, OUTPUT, SPLITS, TOKEN_COUNT, schema_of
+from s2s.schema import AUDIO, ID, LOG_PROB, OUTPUT, SPLITS, TOKEN_COUNT, schema_of
 from s2s.store.artifact import Artifact
 from s2s.store.inputs import InputFile
+
+ERROR = "error"
+"""The column that says why a row's audio could not be read."""
 
 
 class Segment(NamedTuple):
@@ -20,6 +23,8 @@ class Segment(NamedTuple):
     input: str | None = None
     """What the model read, where that is recorded."""
     columns: Mapping[str, str] | None = None
+    error: str | None = None
+    """Why there is no output."""
     likelihood: Likelihood | None = None
 
 
@@ -48,6 +53,8 @@ class Segments:
     inputs_are_paths: bool = False
     other_texts: Collection[str] = ()
     """Where `text` was taken for the output: the other fields that could be it."""
+    task: str | None = None
+    """An artifact's, or the one that a file's fields point to."""
 
 
 def hypotheses_of(artifact: Artifact, split: str | None, columns: Collection[str]) -> Segments:
@@ -102,7 +109,10 @@ def _rows(
     if needed not in present:
         raise S2SError(f"{artifact}: has no {needed} column, so it cannot be scored")
     useful = {ID, needed, TOKEN_COUNT, UNKNOWN_WORDS, schema.input, schema.reference, *columns}
-    wanted = useful & set(present)
+    # Beside an output, `error` is decode's. In a dataset it would be the corpus's own.
+    errors = needed == OUTPUT and schema.input == AUDIO
+    present = [name for name in present if name != AUDIO or schema.input != AUDIO]
+    wanted = (useful | ({ERROR} if errors else set())) & set(present)
     with_references = schema.reference in present
 
     def read() -> Iterator[Segment]:
@@ -116,6 +126,7 @@ def _rows(
                     row.get(ID),
                     None if context else row.get(schema.input),
                     column_values(row, columns),
+                    row.get(ERROR) if errors else None,
                     Likelihood.of(row, f"{artifact}, row {number:,}") if context else None,
                 )
 
@@ -131,4 +142,5 @@ def _rows(
         format="artifact",
         artifact=artifact,
         split=chosen,
+        task=artifact.manifest.task,
     )

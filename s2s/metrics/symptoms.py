@@ -5,15 +5,31 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from unicodedata import is_normalized
 
+from s2s.messages import printable
+from s2s.metrics.normalizers import NORMALIZERS
 from s2s.metrics.segments import Segment
 
 _BPE_MARK = re.compile(r"@@(\s|$)")
+_DIGIT = re.compile(r"\d")
+_PUNCTUATION = re.compile("[.,?!。，？！]")
 _NUMBER = re.compile(r"\d{3,}\s")
 
 
 def _same_number(hypothesis: str, reference: str) -> bool:
     found = _NUMBER.match(hypothesis)
     return found is not None and reference.startswith(found[0])
+
+
+def _on_one_side(pattern: re.Pattern[str]) -> Callable[[str, str], bool]:
+    def shows_in(ours: str, theirs: str) -> bool:
+        return bool(ours and theirs) and bool(pattern.search(ours)) != bool(pattern.search(theirs))
+
+    return shows_in
+
+
+def _unlike_case(ours: str, theirs: str) -> bool:
+    unlike = ours.isupper() != theirs.isupper() or ours.islower() != theirs.islower()
+    return unlike and ours.swapcase() != ours and theirs.swapcase() != theirs
 
 
 @dataclass(frozen=True)
@@ -24,7 +40,7 @@ class _Symptom:
     """The share of rows in which it may well be an accident."""
     description: str
     remedy: str
-    effect: str = "low"
+    effect: str = "poor"
 
 
 _SYMPTOMS = (
@@ -54,23 +70,51 @@ _SYMPTOMS = (
         effect="good",
     ),
 )
+_CASE = _Symptom(_unlike_case, 0.5, "its case is unlike the references'", "give --lowercase")
+_PUNCTUATED = _Symptom(
+    _on_one_side(_PUNCTUATION),
+    0.5,
+    "only one of output and reference is punctuated",
+    "give --normalize basic with an error rate",
+)
+_DIGITS = _Symptom(
+    _on_one_side(_DIGIT),
+    0.02,
+    "only one of output and reference has digits",
+    "write numbers in one way",
+)
 
 
 class Symptoms:
-    """Counts them as rows stream past."""
+    """Counts them as rows stream past, but for those that the options make harmless."""
 
-    def __init__(self) -> None:
-        self._rows = 0
+    def __init__(self, task: str, normalizer: str, lowercase: bool) -> None:
+        normalized = NORMALIZERS.get(normalizer, str)
+        counted = {
+            _CASE: not lowercase and normalized("A") == "A",
+            _PUNCTUATED: normalized(".") == ".",
+            _DIGITS: task == "asr",
+        }
+        self._symptoms = [*_SYMPTOMS, *filter(counted.get, counted)]
+        self._rows, self._errors, self._first_error = 0, 0, ""
         self._found: dict[_Symptom, tuple[int, int]] = {}  # First row, and number of rows.
 
     def add(self, output: Segment, reference: str) -> None:
         self._rows += 1
-        for symptom in _SYMPTOMS:
+        if output.error:
+            self._errors += 1
+            self._first_error = self._first_error or f"{self._rows}: {printable(output.error):.200}"
+        for symptom in self._symptoms:
             if symptom.shows_in(output.text, reference):
                 first, count = self._found.get(symptom, (self._rows, 0))
                 self._found[symptom] = first, count + 1
 
     def warnings(self, name: str) -> Iterator[str]:
+        if self._errors:
+            yield (
+                f"{name}:{self._first_error}; {self._errors:,} of {self._rows:,} rows could not be "
+                "decoded, and count as empty output"
+            )
         for symptom, (first, count) in self._found.items():
             if count > symptom.harmless_share * self._rows:
                 yield (

@@ -6,8 +6,10 @@ from functools import partial
 
 from s2s.errors import S2SError, unknown_name
 from s2s.metrics.error_rates import COUNTS, CharacterErrorRate, SentenceErrorRate, WordErrorRate
+from s2s.metrics.labels import Accuracy, MacroF1
 from s2s.metrics.likelihood import BitsPerByte, Perplexity, TokenPerplexity
 from s2s.metrics.metric import Metric, Settings
+from s2s.metrics.normalizers import usual_normalizer
 from s2s.metrics.scripts import ScriptCensus
 from s2s.metrics.translation import Bleu, Chrf, Ter
 
@@ -23,6 +25,8 @@ class MetricKind:
     shared: str | None = None
     """What its last statistic counts, if systems compare only where they agree in it."""
     decimals: int = 2
+    of_labels: bool = False
+    """Whether it takes each text whole, as a name."""
 
 
 _likelihood = partial(MetricKind, higher_is_better=False, reads="likelihood")
@@ -35,6 +39,8 @@ METRICS = {
     "wer": MetricKind(WordErrorRate, higher_is_better=False, counts=COUNTS),
     "cer": MetricKind(CharacterErrorRate, higher_is_better=False, counts=COUNTS),
     "ser": MetricKind(SentenceErrorRate, higher_is_better=False),
+    "accuracy": MetricKind(Accuracy, higher_is_better=True, of_labels=True),
+    "f1": MetricKind(MacroF1, higher_is_better=True, of_labels=True),
     "perplexity": _likelihood(Perplexity),
     "token_perplexity": _likelihood(TokenPerplexity, shared="tokens"),
     "bits_per_byte": _likelihood(BitsPerByte, decimals=4),
@@ -53,12 +59,18 @@ def higher_is_better(name: str) -> bool:
 
 
 def corpus_score(
-    name: str, hypotheses: Sequence[str], references: Sequence[str], language: str | None = None
+    name: str,
+    hypotheses: Sequence[str],
+    references: Sequence[str],
+    language: str | None = None,
+    task: str | None = None,
 ) -> float:
     """What `s2s score` would print for text in memory, with one reference for each hypothesis.
 
     >>> corpus_score("wer", ["a dog runs off"], ["the dog runs off"])
     25.0
+    >>> corpus_score("wer", ["Run, dog!"], ["RUN DOG"], task="asr")
+    0.0
     """
     kind = METRICS[metric_name(name)]
     if kind.reads != "text":
@@ -67,6 +79,7 @@ def corpus_score(
         raise S2SError(f"{len(hypotheses):,} hypotheses, but {len(references):,} references")
     if not any(reference.strip() for reference in references):
         raise S2SError(f"{name} is undefined: there are no references, or all are empty")
-    metric = kind.build(Settings(ScriptCensus(references).script(language)))
+    script, labels = ScriptCensus(references).script(language), frozenset(references)
+    metric = kind.build(Settings(script, normalizer=usual_normalizer(task), labels=labels))
     statistics = metric.statistics(hypotheses, [[text] for text in references])
     return float(metric.score(statistics.sum(0)))

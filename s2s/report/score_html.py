@@ -108,8 +108,7 @@ def _system(report: Report, named: bool) -> Iterator[Content]:
             key = element("mark", "Marked"), " words are wrong or extra; ", element("del", "struck")
             yield element("p", key, " words are the reference's, and missing.", class_="muted")
         yield [_example(report, example) for example in report.examples]
-    if report.confusions:
-        found = summary.confusions(report)
+    for found in summary.confusions(report):
         yield [element("h2", found.title, suffix), _table(found)]
 
 

@@ -36,6 +36,7 @@ def _fields(report: Report, metric: str) -> dict[str, Any]:
     if metric == report.ranked_by:
         optional["examples"] = [_example(example) for example in report.examples]
         optional["confusions"] = [asdict(confusion) for confusion in report.confusions]
+        optional["matrix"] = report.matrix
     present = {key: value for key, value in optional.items() if value}
     return {**fields, "interval": own.interval, **own.counts, **present}
 

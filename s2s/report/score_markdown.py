@@ -46,21 +46,21 @@ def _details(reports: Sequence[Report]) -> Iterator[str]:
             )
             fence = _fence(lines, 3)
             yield _folded(summary.examples_title(report), f"{system}{fence}text\n{lines}\n{fence}")
-        if report.confusions:
-            table = summary.confusions(report)
+        for table in summary.confusions(report):
             yield _folded(table.title, system + _table(table))
 
 
 def _table(table: summary.Table) -> str:
     rule = ["---:" if place in table.numbers else "---" for place in range(len(table.header))]
     rows = [
-        [
-            _code(cell).replace("|", r"\|") if place in table.users else cell.replace("<", "&lt;")
-            for place, cell in enumerate(row)
-        ]
-        for row in table.rows
+        [_cell(cell, place in table.users) for place, cell in enumerate(row)] for row in table.rows
     ]
-    return "\n".join(f"| {' | '.join(row)} |" for row in [table.header, rule, *rows])
+    header = [_cell(cell, table.users_header) for cell in table.header]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+
+
+def _cell(text: str, users: bool) -> str:
+    return _code(text).replace("|", r"\|") if users else text.replace("<", "&lt;")
 
 
 def _folded(title: str, body: str) -> str:

@@ -12,6 +12,9 @@ from s2s.metrics.table import METRICS
 MAX_UNITS_SHOWN = 400
 """An aligned view of a longer row is cut here."""
 
+MAX_LABELS_SHOWN = 40
+"""With more, a confusion table is left to JSON."""
+
 _INTERVAL = f"{CONFIDENCE:.0%} interval"
 
 
@@ -23,6 +26,8 @@ class Table(NamedTuple):
     """The columns that hold numbers."""
     users: set[int]
     """The columns that hold users' text."""
+    users_header: bool = False
+    """Whether the header does too."""
 
 
 class Check(NamedTuple):
@@ -115,8 +120,22 @@ def details(reports: Sequence[Report]) -> Iterator[Table]:
         yield _table("Breakdown", rows, reports, users={"by", "value"})
 
 
-def confusions(report: Report) -> Table:
-    """The three kinds side by side."""
+def confusions(report: Report) -> Iterator[Table]:
+    if report.confusions:
+        yield _commonest(report)
+    labels = sorted({*report.matrix, *(label for row in report.matrix.values() for label in row)})
+    if 0 < len(labels) <= MAX_LABELS_SHOWN:
+        header = ["reference", *(label or "(none)" for label in labels)]
+        rows = [
+            [reference, *(f"{row[label]:,}" if label in row else "." for label in labels)]
+            for reference, row in report.matrix.items()
+        ]
+        numbers = set(range(1, len(header)))
+        yield Table("Outputs for each label", header, rows, numbers, {0}, users_header=True)
+
+
+def _commonest(report: Report) -> Table:
+    """The three kinds side by side. Labels seldom have more than the first."""
     kinds: list[list[list[str]]] = [[], [], []]
     for found in report.confusions:
         sides = [text.replace(" ", "␣") for text in (found.reference, found.output) if text]
@@ -124,7 +143,8 @@ def confusions(report: Report) -> Table:
         kinds[kind].append([" → ".join(sides), f"{found.count:,}"])
     lines = zip_longest(*kinds, fillvalue=["", ""])
     header = ["substituted", "times", "deleted", "times", "inserted", "times"]
-    rows = [[cell for pair in line for cell in pair] for line in lines]
+    header = header[:2] if report.matrix and not any(kinds[1:]) else header
+    rows = [[cell for pair in line for cell in pair][: len(header)] for line in lines]
     return Table("Commonest confusions", header, rows, {1, 3, 5}, {0, 2, 4})
 
 

@@ -17,6 +17,7 @@ from s2s.metrics.examples import costliest, illustrated
 from s2s.metrics.gates import Gate, Tolerance
 from s2s.metrics.judging import judge
 from s2s.metrics.metric import Settings
+from s2s.metrics.normalizers import usual_normalizer
 from s2s.metrics.panel import Panel, Survey
 from s2s.metrics.results import Report
 from s2s.metrics.significance import Resampling
@@ -57,13 +58,14 @@ def score(
     target_lang: str | None = None,
     tokenize: str | None = None,
     lowercase: bool = False,
-    normalize: str = "whitespace",
+    normalize: str | None = None,
     align: str = "levenshtein",
     encoding: str = "utf-8",
 ) -> list[Report]:
     """A report for each system. Paths are files, URLs, artifacts, or "-" for stdin.
 
     `alpha` is 0.05 by default. None for `confusions` means a page's worth, if the output is text.
+    `normalize` is "basic" by default for speech, and otherwise "whitespace".
 
     >>> [report] = score("new.de", "test.de", baseline="old.de", gates=[Gate("min", "bleu", 30)])
     >>> round(report["bleu"], 1), report.passed
@@ -99,10 +101,13 @@ def score(
             raise S2SError(f"{systems[0]}: holds probabilities, not output; leave out {option}")
         confusions = ON_A_PAGE if confusions is None else confusions
         columns = column_names(by)
-        survey = Survey(panel, target_lang, columns, resample_by and column_names([resample_by])[0])
+        normalize = usual_normalizer(panel.task) if normalize is None else normalize
+        unit = resample_by and column_names([resample_by])[0]
+        survey = Survey(panel, target_lang, columns, unit, normalize, lowercase)
+        labels = frozenset(survey.labels)
         count, context = sum(s.references for s in panel.reference_sides), panel.systems[0].context
         settings = {
-            group: Settings(script, count, tokenize, lowercase, normalize, align, context)
+            group: Settings(script, count, tokenize, lowercase, normalize, align, context, labels)
             for group, script in survey.scripts.items()
         }
         names = named or (list(saved.scores) if saved else _default_metrics(panel, survey))
@@ -143,6 +148,10 @@ def _check_options(gates: Sequence[Gate], counts: Sequence[int]) -> None:
 
 def _default_metrics(panel: Panel, survey: Survey) -> list[str]:
     by_character = any(script.by_character for script in survey.scripts.values())
+    if panel.task == "classify":
+        return list(panel.schema.metrics)
+    if panel.task == "asr":
+        return ["cer"] if by_character else list(panel.schema.metrics)
     if panel.reference_sides[0].format in ("kaldi", "trn"):
         return ["cer" if by_character else "wer"]
     return [*panel.schema.metrics, *["cer"] * (by_character and not panel.systems[0].context)]
@@ -157,7 +166,7 @@ def _measures(names: list[str], panel: Panel, settings: dict[str, Settings]) -> 
             raise S2SError(f"{first.name}: holds no {METRICS[name].reads} for {name}; use {usable}")
     measures = {name: Measure(name, settings) for name in names}
     built = [metric for measure in measures.values() for metric in measure.metrics.values()]
-    usual = Settings(own.script)
+    usual = Settings(own.script, normalizer=usual_normalizer(panel.task))
     if (own.normalizer, own.aligner) != (usual.normalizer, usual.aligner) and not any(
         isinstance(metric, WordErrorRate) for metric in built
     ):

@@ -14,7 +14,7 @@ from s2s.metrics.joining import concatenated, joined
 from s2s.metrics.panel import LENGTH, Panel
 from s2s.metrics.segments import Segment, Segments, hypotheses_of, references_of
 from s2s.report.files import same_file
-from s2s.schema import SCHEMAS, SPLITS, schema_of
+from s2s.schema import SCHEMAS, SPLITS
 from s2s.store.artifact import Artifact
 from s2s.store.inputs import InputFile, gather_inputs
 from s2s.store.lines import STDIN
@@ -87,10 +87,10 @@ class Inputs:
                 raise S2SError(f"{unknown_name('column', name, present)}{hint}".replace("?;", "?"))
         if guessed := [side.name for side in sides if side.guessed]:
             log.info("joined by the ids in %s", ", ".join(guessed))
-        tasks = (side.artifact.manifest.task for side in sides if side.artifact)
-        schema = schema_of(next(tasks, "lm" if systems[0].context else "translate"))
+        tasks = (side.task for side in sorted(sides, key=lambda side: not side.artifact))
+        task = next(filter(None, tasks), "lm" if systems[0].context else "translate")
         start, end = len(references), len(references) + len(systems)
-        return Panel(sides[start:end], sides[:start], sides[end:], schema), saved
+        return Panel(sides[start:end], sides[:start], sides[end:], task), saved
 
     @property
     def _wanted(self) -> set[str]:
