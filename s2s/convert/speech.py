@@ -35,14 +35,17 @@ class SpeechFamily(Family):
     def module(
         self, checkpoint: Checkpoint, ours: str, theirs: str, *shape: int, bias: bool = True
     ) -> dict[str, np.ndarray]:
-        """A norm, a projection, or a convolution as the projection of a window of frames."""
+        """A norm, a projection, or a convolution."""
         weight = self.take(checkpoint, f"{theirs}.weight", shape)
-        if weight.ndim == 3:
-            weight = weight.transpose(0, 2, 1).reshape(len(weight), -1)
-        tensors = {f"{ours}.weight": np.ascontiguousarray(weight)}
+        tensors = {f"{ours}.weight": as_projection(weight) if weight.ndim == 3 else weight}
         if bias:
             tensors[f"{ours}.bias"] = self.take(checkpoint, f"{theirs}.bias", shape[:1])
         return tensors
+
+
+def as_projection(filters: np.ndarray) -> np.ndarray:
+    """[outputs, inputs, taps] as the matrix for a window of frames, earliest first."""
+    return np.ascontiguousarray(filters.transpose(0, 2, 1).reshape(len(filters), -1))
 
 
 def _extractor(source: Source) -> Document:

@@ -8,7 +8,7 @@ import numpy as np
 from s2s.convert.checkpoint import Checkpoint
 from s2s.convert.family import ACTIVATIONS, Names
 from s2s.convert.sources import Document, Source
-from s2s.convert.speech import SpeechFamily
+from s2s.convert.speech import SpeechFamily, as_projection
 from s2s.convert.tokenizer import fitted
 from s2s.convert.tokenizer_json import token_text
 from s2s.errors import S2SError
@@ -145,16 +145,24 @@ class Wav2Vec2(SpeechFamily):
     def _positions(self, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
         """Each tap is stored as a length and a direction (Salimans and Kingma 2016)."""
         width, taps = self.model["width"], self.model["position_kernel"]
+        if width % (groups := self.model["position_groups"]):
+            raise self.config.refusal("num_conv_pos_embedding_groups", "it must divide the width")
         names = [f"{_POSITIONS}.weight_{part}" for part in "gv"]
         if names[0] not in checkpoint:
             names = [f"{_POSITIONS}.parametrizations.weight.original{n}" for n in (0, 1)]
         lengths = self.take(checkpoint, names[0], (1, 1, taps))
-        shape = width, width // self.model["position_groups"], taps
-        directions = self.take(checkpoint, names[1], shape).astype(np.float64)
+        directions = self.take(checkpoint, names[1], (width, width // groups, taps)).astype(
+            np.float64
+        )
         weight = directions * lengths / np.sqrt(np.square(directions).sum((0, 1)))
+        tensors = {
+            "weight": as_projection(weight.astype(np.float32)),
+            "bias": self.take(checkpoint, f"{_POSITIONS}.bias", (width,)),
+        }
         return {
-            "positions.weight": weight.astype(np.float32),
-            "positions.bias": self.take(checkpoint, f"{_POSITIONS}.bias", (width,)),
+            f"positions.groups.{n}.{kind}": part
+            for kind, tensor in tensors.items()
+            for n, part in enumerate(np.split(tensor, groups))
         }
 
 

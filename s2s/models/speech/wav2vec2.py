@@ -122,6 +122,27 @@ class Front(Block):
         return x
 
 
+class Positions(Block):
+    """A wide convolution over one clip's frames, as a projection for each group of channels."""
+
+    def __init__(self, config: Wav2Vec2Config) -> None:
+        super().__init__()
+        self.config, self.size = config, config.width // config.position_groups
+        self.groups: Any = nn.ModuleList(
+            nn.Linear(config.position_kernel * self.size, self.size)
+            for _ in range(config.position_groups)
+        )
+
+    def compute(self, x: Tensor) -> Tensor:
+        taps, project = self.config.position_kernel, ops.active().project
+        parts = F.pad(x, (0, 0, taps // 2, (taps - 1) // 2)).split(self.size, dim=1)
+        places = [
+            project(strided_windows(part, taps, 1), group, activation=self.config.front_activation)
+            for part, group in zip(parts, self.groups, strict=True)
+        ]
+        return x + torch.cat(places, dim=1)
+
+
 class Wav2Vec2(Acoustic):
     Config = Wav2Vec2Config
     presets: ClassVar = {}
@@ -131,14 +152,12 @@ class Wav2Vec2(Acoustic):
 
     def __init__(self, config: Wav2Vec2Config, vocab_size: int) -> None:
         super().__init__(config, vocab_size)
-        channels, width, taps = config.channels[-1], config.width, config.position_kernel
+        channels, width = config.channels[-1], config.width
         self.front = Front(config)
         self.stride = self.front.stride
         self.input_norm = nn.LayerNorm(channels, config.norm_epsilon) if config.input_norm else None
         self.input = nn.Linear(channels, width)
-        self.positions = nn.Conv1d(
-            width, width, taps, padding=taps // 2, groups=config.position_groups
-        )
+        self.positions = Positions(config)
         self.encoder = Stack(config.transformer, causal=False)
         self.output = nn.Linear(width, vocab_size)
 
@@ -147,8 +166,7 @@ class Wav2Vec2(Acoustic):
         with torch.set_grad_enabled(learns):
             heard = Packed.joining([self.front(clip) for clip in frames.split(frames.values)])
         x = ops.active().project(heard.values, self.input, norm=self.input_norm)
-        places = torch.cat([self.positions(clip.T).T[: len(clip)] for clip in heard.split(x)])
-        placed = Packed(x + ACTIVATIONS[self.config.front_activation](places), heard.offsets)
+        placed = Packed.joining([self.positions(clip) for clip in heard.split(x)])
         return Packed(self.encoder.read(placed, None, self.dropout_now), heard.offsets)
 
     def encoded_lengths(self, frames: np.ndarray) -> np.ndarray:
