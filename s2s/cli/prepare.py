@@ -23,12 +23,14 @@ from s2s.cli.pipe import artifact_path, emit
     "--columns",
     cls=Many,
     metavar="NAME...",
-    help="A table's source and target columns, or its text column; by name or by number from 1.",
+    help="A table's source and target; its text; or its audio, its text or label, and its speaker. "
+    "By name or by number from 1.",
 )
 @click.option(
     "--format",
     metavar="NAME",
-    help="text, tsv, csv, jsonl, tmx, sgml or wmt-xml.  [default: by suffix]",
+    help="tsv, csv or jsonl; for text, also text, tmx, sgml or wmt-xml; for audio, also kaldi, "
+    "sphinx, librispeech, lhotse or folder.  [default: detected]",
 )
 @encoding_option
 @click.option(
@@ -48,22 +50,41 @@ from s2s.cli.pipe import artifact_path, emit
     "--held-out",
     type=int,
     metavar="N",
-    help="Sources, or lines, for each missing split.  [default: 5%, up to 2000]",
+    help="Sources, lines or clips for each missing split.  [default: 5%, up to 2000]",
 )
 @click.option("--drop-duplicates", is_flag=True, help="Keep one of each repeated training row.")
 @click.option(
     "--drop-overlap", is_flag=True, help="Drop training rows whose input is in valid or test."
 )
+@click.option("--audio", metavar="PATH", help="The folder or tar where a list's paths start.")
+@click.option(
+    "--channel",
+    type=int,
+    metavar="N",
+    help="The channel, from 0, of recordings whose corpus names none.  [default: their mix]",
+)
+@click.option(
+    "--max-rejected",
+    type=float,
+    metavar="PERCENT",
+    help="Fail if more of a corpus of audio is missing, unreadable or unfit.  [default: 10]",
+)
+@click.option(
+    "--allow-commands", is_flag=True, help="Run the shell commands in Kaldi and Lhotse lists."
+)
 @output_option
 def prepare(task: str, **options: Any) -> None:
     """Read raw corpora into a dataset.
 
-    TASK is translate or lm. A PATH is a file (gz, xz and bz2 too), a pipe, a URL, a dataset, or
-    the hypotheses that decode wrote. For translate, plain files come in source, target pairs.
+    TASK is translate, lm, asr or classify. A PATH is a file (gz, xz and bz2 too), a pipe, a URL, a
+    dataset, or the hypotheses that decode wrote. For translate, plain files come in source, target
+    pairs. For audio, it may also be a folder, a tar, or a part of one: corpus.tar/dev.
 
     \b
       s2s prepare translate --train train.en train.de --test test.tsv
       s2s prepare lm --train books/*.txt
+      s2s prepare asr --train train-clean-100.tar.gz --test kaldi/data/test
+      s2s prepare classify --train speech_commands/
     """
     from s2s.stages.prepare import prepare
 

@@ -1,5 +1,7 @@
 """`s2s tokenize`."""
 
+from typing import Any
+
 import click
 
 from s2s.cli.options import Command, output_option
@@ -17,17 +19,17 @@ from s2s.cli.pipe import artifact_path, emit
 @click.option(
     "--type",
     type=click.Choice(["bpe", "unigram", "char", "word"]),
-    help="How text is cut into pieces.  [default: bpe]",
+    help="How text is cut into pieces.  [default: bpe; for speech, to suit the corpus]",
 )
 @click.option("--like", metavar="MODEL", help="Reuse the tokenizer of a model, run or dataset.")
+@click.option(
+    "--max-rejected",
+    type=float,
+    metavar="PERCENT",
+    help="Fail if more training clips have characters or labels that it lacks.  [default: 10]",
+)
 @output_option
-def tokenize(
-    dataset: str | None,
-    vocab_size: int | None,
-    type: str | None,
-    like: str | None,
-    output: str | None,
-) -> None:
+def tokenize(dataset: str | None, like: str | None, **options: Any) -> None:
     """Learn a vocabulary and turn a dataset's text into ids.
 
     All the columns of text share one vocabulary, and any word survives the trip to ids and back.
@@ -37,4 +39,4 @@ def tokenize(
 
     path = artifact_path(dataset)
     like = None if like is None else artifact_path(like)
-    emit(tokenize(path, vocab_size=vocab_size, type=type, like=like, output=output))
+    emit(tokenize(path, like=like, **options))

@@ -11,13 +11,13 @@ from s2s.store.artifact import Artifact
 from s2s.store.shards import read_batches, split_sizes
 
 
-def stored_rows(artifact: Artifact, split: str) -> Iterator[Row]:
-    """All the rows of hypotheses, or the `split` of a dataset, without their ids."""
+def stored_rows(artifact: Artifact, split: str, keep_ids: bool = False) -> Iterator[Row]:
+    """All the rows of hypotheses, or the `split` of a dataset."""
     kind = artifact.manifest.kind
     if kind not in ("dataset", "hypotheses"):
         raise S2SError(f"{artifact}: is a {kind}; give hypotheses or a dataset")
     # All metadata is text. Token ids, scores and n-best lists are not.
-    left_out = {ID, CORPUS}
+    left_out = {CORPUS} if keep_ids else {ID, CORPUS}
     left_out |= {"alignment"} if artifact.manifest.options.get("alignments") else set()
     splits = [name for name in SPLITS if name in split_sizes(artifact)]
     for name in splits if kind == "hypotheses" else [split]:

@@ -1,5 +1,7 @@
 """Which training rows are unfit to learn from, and why."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +19,9 @@ RATIO_SLACK = 10
 SHORT_BYTES = 20
 """Any running text repeats lines shorter than this, such as `}` and `Yes.`, so they are no leak."""
 
+MAX_REJECTED = 10.0
+"""In percent, of a corpus of audio."""
+
 EMPTY, TOO_LONG, BAD_RATIO = "empty", "too long", "length ratio"
 
 
@@ -26,6 +31,29 @@ def are_blank(texts: pa.Array) -> np.ndarray:
 
 def are_short(texts: pa.Array) -> np.ndarray:
     return pc.binary_length(pc.utf8_trim_whitespace(texts)).to_numpy() < SHORT_BYTES
+
+
+def kind_of(reason: str) -> str:
+    """A reason may go on, after a colon, with what is particular to its row."""
+    return reason.partition(":")[0]
+
+
+def percent_limit(given: float | None) -> float:
+    if given is not None and not 0 <= given <= 100:
+        raise S2SError(f"--max-rejected {given}: give a percentage, from 0 to 100")
+    return float(MAX_REJECTED if given is None else given)
+
+
+def check_rejected(where: str, faults: Sequence[tuple[str, str]], rows: int, limit: float) -> None:
+    """`faults` has the name and the reason of each rejected row, and `limit` is in percent."""
+    if 100 * len(faults) > limit * rows:
+        kinds = Counter(kind_of(reason) for _, reason in faults).most_common()
+        name, reason = next(it for it in faults if kind_of(it[1]) == kinds[0][0])
+        raise S2SError(
+            f"{where}: {len(faults):,} of {rows:,} rows are rejected, over the limit of {limit:g}% "
+            f"({', '.join(f'{count:,} {kind}' for kind, count in kinds)}); "
+            f"mend them or raise --max-rejected\nsuch as {name[:200]}: {reason}"
+        )
 
 
 @dataclass(frozen=True)

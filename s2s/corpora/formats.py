@@ -107,7 +107,7 @@ def find_corpora(
         to_pair: dict[str, list[InputFile]] = {}
         for item in items:
             if isinstance(item, Artifact):
-                corpora.append(artifact_corpus(task, item, split, reading))
+                corpora.append(_artifact_corpus(task, item, split, reading))
             elif (name := formats[item]) not in known:
                 raise S2SError(
                     f"{item.name}: {name} holds translations; run `s2s prepare translate` on it, "
@@ -129,7 +129,7 @@ def find_corpora(
     return list(_told_apart(corpora))
 
 
-def artifact_corpus(task: str, artifact: Artifact, split: str, reading: Reading) -> Corpus:
+def _artifact_corpus(task: str, artifact: Artifact, split: str, reading: Reading) -> Corpus:
     kind, read = artifact.manifest.kind, partial(READERS[task].artifact.read, artifact, split)
     return Corpus(split, f"{kind}.{split}", kind, (artifact,), reading, read)
 

@@ -94,7 +94,7 @@ def hold_out(
     for candidates in sorted(directions, key=lambda candidates: candidates.rows):
         distinct = candidates.smallest.tolist()
         share = max(MIN_HELD_OUT_ROWS, HELD_OUT_ROWS // len(directions))
-        wanted = _wanted(size, share, candidates.rows, len(distinct) // (len(splits) + 1))
+        wanted = wanted_rows(size, candidates.rows, len(distinct) // (len(splits) + 1), share)
         for rank, source in enumerate(distinct[: wanted * len(splits)]):
             chosen.setdefault(source, splits[rank % len(splits)])
     return {
@@ -105,7 +105,7 @@ def hold_out(
 
 def hold_out_runs(rows: int, splits: Sequence[str], size: int | None) -> Mapping[str, HashSet]:
     """The numbers of the rows that go to each of `splits`: runs, spread evenly over the text."""
-    wanted = _wanted(size, HELD_OUT_ROWS, rows, rows // (len(splits) + 1))
+    wanted = wanted_rows(size, rows, rows // (len(splits) + 1))
     runs = np.array_split(np.arange(wanted), max(-(-wanted // RUN_ROWS), 1))
     taken: dict[str, list[np.ndarray]] = {split: [] for split in splits}
     kept, held = rows - wanted * len(splits), 0
@@ -116,10 +116,6 @@ def hold_out_runs(rows: int, splits: Sequence[str], size: int | None) -> Mapping
     return {split: HashSet(parts) for split, parts in taken.items()}
 
 
-def _wanted(size: int | None, usual: int, rows: int, most: int) -> int:
+def wanted_rows(size: int | None, rows: int, most: int, usual: int = HELD_OUT_ROWS) -> int:
     """`most` leaves training at least as much as any one split takes."""
     return min(size or max(1, min(usual, int(HELD_OUT_SHARE * rows))), most)
-
-
-def wanted_rows(size: int | None, rows: int) -> int:
-    return _wanted(size, HELD_OUT_ROWS, rows, rows)

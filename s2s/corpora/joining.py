@@ -9,13 +9,12 @@ from typing import Any
 import pyarrow as pa
 
 from s2s.corpora.cleaning import Limits
-from s2s.corpora.formats import artifact_corpus, claim_name
+from s2s.corpora.formats import claim_name
 from s2s.corpora.hashes import hash_texts
-from s2s.corpora.rows import Reading
 from s2s.corpora.splitting import REJECTED, Splitter
-from s2s.corpora.survey import Survey
+from s2s.corpora.survey import Origin, Survey
 from s2s.errors import S2SError
-from s2s.schema import CORPUS, ID, SPLITS, schema_of
+from s2s.schema import CORPUS, DURATION, ID, SAMPLE_RATES, SPLITS, schema_of
 from s2s.store.artifact import Artifact
 from s2s.store.publish import Draft
 from s2s.store.shards import read_batches, split_sizes
@@ -79,7 +78,7 @@ def join_datasets(datasets: Sequence[Artifact], draft: Draft) -> None:
         survey = Survey(schema, spool, Limits(0, 0), candidates=1)
         for part in parts:
             for split in SPLITS:
-                corpus = artifact_corpus(task, part.dataset, split, Reading())
+                corpus = Origin(split, [str(part.dataset)])
                 for batch in part.batches(split):
                     survey.take(corpus, batch)
         direction = survey.settle_directions(asked=True)
@@ -87,6 +86,11 @@ def join_datasets(datasets: Sequence[Artifact], draft: Draft) -> None:
         splitter.write(draft, (batch for part in parts for batch in part.batches(REJECTED)))
     draft.details = splitter.details()
     draft.details["corpora"] = [corpus for part in parts for corpus in part.corpora()]
+    details = [dataset.manifest.details for dataset in datasets]
+    if rates := {rate for own in details for rate in own.get(SAMPLE_RATES, ())}:
+        draft.details[SAMPLE_RATES] = sorted(rates)
+    if all("features" in own for own in details):
+        draft.details["features"] = details[0]["features"]
     if tokenizer := datasets[0].manifest.details.get("tokenizer"):
         draft.details["tokenizer"] = dict(tokenizer)
         if not all(map(limits_words, datasets)):
@@ -125,7 +129,7 @@ def _parts(datasets: Sequence[Artifact]) -> list[_Part]:
 
 def _hash_rows(dataset: Artifact, split: str) -> tuple[bytes, ...]:
     columns = schema_of(dataset.manifest.task).columns
-    digests = {name: hashlib.sha256() for name in columns if name not in (ID, CORPUS)}
+    digests = {name: hashlib.sha256() for name in columns if name not in (ID, CORPUS, DURATION)}
     for batch in read_batches(dataset, split, list(digests)):
         for name, digest in digests.items():
             digest.update(hash_texts(batch[name]).tobytes())

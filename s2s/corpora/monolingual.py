@@ -8,6 +8,7 @@ from itertools import repeat
 from s2s.corpora import jsonl, tables
 from s2s.corpora.artifacts import stored_rows
 from s2s.corpora.columns import column_key, first_of, metadata_places, place_of, repeated
+from s2s.corpora.headers import find_header
 from s2s.corpora.languages import closest, language_named
 from s2s.corpora.rows import Reading, Row, note_lone_returns
 from s2s.corpora.tables import Dialect, Record, Table
@@ -100,24 +101,10 @@ def _layout(names: Sequence[str], chosen: Sequence[str], where: str) -> TextLayo
 def _find_table(
     dialects: Sequence[Dialect], file: InputFile, head: Sequence[str], reading: Reading
 ) -> Table:
-    """The first possible header that names the column, cut so as to fit the rows below it."""
-    if len(head) == 1 and "\r" in head[0].strip():
-        raise S2SError(f"{file.name}: lines must end with LF or CRLF, not CR alone")
-    chosen = reading.columns
-    by_number = "".join(chosen).isdecimal()
-    samples = {dialect: dialect.sample(head) for dialect in [*dialects, *tables.CSVS]}
-    headers = []
-    for dialect, records in samples.items():
-        for number, names in tables.possible_headers(records[: tables.TITLE_LINES + 1]):
-            if _layout(names, () if by_number else chosen, f"{file.name}:{number}"):
-                ragged = sum(tables.filled(row) > len(names) for _, row in records)
-                headers.append(((number, -len(names), ragged), dialect, names))
-                break
-    if headers:
-        (number, *_), dialect, names = min(headers, key=lambda header: header[0])
-        if layout := _layout(names, chosen, f"{file.name}:{number}"):
-            return Table.under(dialect, samples[dialect], (number, names), layout, reading)
-    dialect, first = tables.without_header(file, {it: samples[it] for it in dialects}, reading)
+    if table := find_header(dialects, file, head, reading, _layout):
+        return table
+    samples = {dialect: dialect.sample(head) for dialect in dialects}
+    dialect, first = tables.without_header(file, samples, reading)
     return _headerless(dialect, first, f"{file.name}:{first[0]}", reading)
 
 

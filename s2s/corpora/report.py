@@ -7,7 +7,7 @@ from typing import Any
 from s2s.corpora.cleaning import BAD_RATIO, SHORT_BYTES, TOO_LONG
 from s2s.corpora.languages import UNKNOWN, show
 from s2s.corpora.splitting import REJECTED
-from s2s.schema import SPLITS, TaskSchema
+from s2s.schema import AUDIO, SPLITS, TaskSchema
 
 log = logging.getLogger(__name__)
 
@@ -46,16 +46,23 @@ def report_splits(
 ) -> None:
     """`command` goes before the options that are offered, if they are not the caller's own."""
     unit = schema.unit
-    key = unit if schema.continuous else schema.input
+    hears = schema.input == AUDIO
+    key = unit if schema.continuous or hears else schema.input
     sizes = [
-        f"{splits[split]['rows']:,} {split}{' (held out)' if split in missing else ''}"
+        f"{splits[split]['rows']:,} {split}{_about(splits[split], split in missing)}"
         for split in SPLITS
         if split in splits
     ]
     log.info("%ss: %s", unit, ", ".join(sizes))
     if lacking := [split for split in missing if split not in splits]:
         log.warning("too few distinct %ss to hold out a %s split", key, " or ".join(lacking))
-    if rejected := splits.get(REJECTED):
+    if (rejected := splits.get(REJECTED)) and hears:
+        log.warning(
+            "rejected %s: %s; `s2s inspect --rows --split rejected` lists them",
+            _count(rejected["rows"], unit),
+            why_dropped(rejected["reasons"], {}),
+        )
+    elif rejected:
         alarming = rejected["rows"] > _ALARMING_SHARE * (rejected["rows"] + splits["train"]["rows"])
         log.log(
             logging.WARNING if alarming else logging.INFO,
@@ -70,6 +77,9 @@ def report_splits(
             command,
         )
     for split in ("valid", "test"):
+        if (known := splits.get(split, {}).get("speakers_in_train")) and split not in missing:
+            speakers = _count(splits[split]["speakers"], f"{split} speaker")
+            log.warning("%s of %s also in train", f"{known:,}", speakers)
         if not (overlap := splits.get(split, {}).get("in_train")):
             continue
         rows = splits[split]["rows"]
@@ -81,9 +91,18 @@ def report_splits(
             log.warning("%s; %s--drop-overlap drops them from train", shared, command)
 
 
-def why_dropped(reasons: dict[str, int]) -> str:
+def _about(split: dict[str, Any], held_out: bool) -> str:
+    facts = ["held out"] * held_out
+    if seconds := split.get("seconds"):
+        facts.append(f"{seconds / 3600:,.2f} h" if seconds >= 360 else f"{seconds:.0f} s")
+    if speakers := split.get("speakers"):
+        facts.append(_count(speakers, "speaker"))
+    return f" ({', '.join(facts)})" if facts else ""
+
+
+def why_dropped(reasons: dict[str, int], remedies: dict[str, str] = _REMEDIES) -> str:
     return ", ".join(
-        f"{count:,} {reason}" + (f" (see {_REMEDIES[reason]})" if reason in _REMEDIES else "")
+        f"{count:,} {reason}" + (f" (see {remedies[reason]})" if reason in remedies else "")
         for reason, count in reasons.items()
     )
 

@@ -1,6 +1,6 @@
 """What every reader is given, and the rows that it yields."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from s2s.corpora.languages import Direction, closest
@@ -24,6 +24,10 @@ class Reading:
 
     def note(self, what: str, count: int = 1) -> None:
         self.notes[what] = self.notes.get(what, 0) + count
+
+    def note_names(self, what: str, names: Sequence[str]) -> None:
+        if names:
+            self.note(f"{what} ({', '.join(names[:3])}{', ...' * (len(names) > 3)})", len(names))
 
     def remark(self, what: str) -> None:
         if what not in self.remarks:

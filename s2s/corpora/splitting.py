@@ -1,7 +1,7 @@
 """The second pass: send every surveyed row to its split, and count what went where."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from s2s.corpora.cleaning import are_short
+from s2s.corpora.cleaning import are_short, kind_of
 from s2s.corpora.hashes import NO_HASHES, HashSet
 from s2s.corpora.languages import UNKNOWN, Direction, show
 from s2s.corpora.survey import PAIR_HASH, REASON, SOURCE_HASH, SPLIT, TARGET_HASH, UNIT, Survey
 from s2s.progress import progress
-from s2s.schema import SPLITS
+from s2s.schema import AUDIO, DURATION, SPEAKER, SPLITS
 from s2s.store.publish import Draft
 from s2s.store.shards import ShardWriter
 
@@ -49,9 +49,19 @@ class Splitter:
         self._counts: dict[str, Counter[str]] = defaultdict(Counter)
         self._directions: dict[str, Counter[Direction]] = defaultdict(Counter)
         self._reasons: Counter[str] = Counter()
+        self._seconds: dict[str, float] = defaultdict(float)
+        self._speakers: dict[str, set[str]] = defaultdict(set)
 
-    def write(self, draft: Draft, rejected: Iterable[pa.RecordBatch] = ()) -> None:
-        """`rejected` holds rows that were dropped before this survey, with their reasons."""
+    def write(
+        self,
+        draft: Draft,
+        rejected: Iterable[pa.RecordBatch] = (),
+        filled: Callable[[pa.RecordBatch], Iterable[pa.RecordBatch]] = lambda rows: [rows],
+    ) -> None:
+        """`rejected` holds rows that were dropped before this survey, with their reasons.
+
+        `filled` completes surveyed rows, in which something small stood for something large.
+        """
         with ExitStack() as stack, progress("write", self._survey.rows) as update:
             writers = {
                 split: stack.enter_context(ShardWriter(draft, split))
@@ -61,7 +71,8 @@ class Splitter:
                 reasons = batch[REASON].to_numpy(zero_copy_only=False)
                 writers[REJECTED].write(self._rejected(self._with_every_column(batch), reasons))
             for split, batch in self._batches():
-                writers[split].write(batch)
+                for part in filled(batch):
+                    writers[split].write(part)
                 done = sum(writer.rows for writer in writers.values())
                 update(done, f"{done:,} {self._schema.unit}s")
 
@@ -88,6 +99,8 @@ class Splitter:
             splits[split] = dict(self._counts[split])
             if pairs := sorted(self._directions[split].items()):
                 splits[split]["pairs"] = {show(direction): count for direction, count in pairs}
+            if split in self._seconds:
+                splits[split] |= self._heard(split)
             if split in self._held_out:
                 splits[split]["held_out"] = True
             if split != "train" and "train" in self._counts:
@@ -99,6 +112,13 @@ class Splitter:
             splits[REJECTED] = dict(self._counts[REJECTED]) | {"reasons": dict(self._reasons)}
         directions = {direction for counts in self._directions.values() for direction in counts}
         return {"splits": splits} | ({"pairs": sorted(map(list, directions))} if directions else {})
+
+    def _heard(self, split: str) -> dict[str, Any]:
+        speakers = self._speakers[split] - {""}
+        found = {"seconds": round(self._seconds[split], 3), "speakers": len(speakers)}
+        if split != "train" and "train" in self._counts:
+            found["speakers_in_train"] = len(speakers & self._speakers["train"])
+        return found
 
     def _route(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
         """Each row's split, and its reason if it is rejected."""
@@ -145,13 +165,16 @@ class Splitter:
 
     def _rejected(self, rows: pa.RecordBatch, reasons: np.ndarray) -> pa.RecordBatch:
         self._counts[REJECTED]["rows"] += rows.num_rows
-        self._reasons.update(reasons)
+        self._reasons.update(map(kind_of, reasons))
         return rows.append_column(REASON, pa.array(reasons, pa.string()))
 
     def _count(self, split: str, rows: pa.RecordBatch) -> None:
         self._counts[split]["rows"] += rows.num_rows
         for side in self._schema.texts:
             self._counts[split][f"{side}_characters"] += pc.sum(pc.utf8_length(rows[side])).as_py()
+        if self._schema.input == AUDIO:
+            self._seconds[split] += pc.sum(rows[DURATION]).as_py()
+            self._speakers[split].update(rows[SPEAKER].unique().to_pylist())
         if not self._schema.languages:
             return
         sources, targets = (rows[name] for name in self._schema.languages)

@@ -1,8 +1,8 @@
 """The first pass over the corpora: read and check every row, and learn what splitting needs."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,9 +26,14 @@ SPLIT, SOURCE_HASH, TARGET_HASH, PAIR_HASH = " split", " source", " target", " p
 UNIT = " unit"
 """What is held out as one: all rows with a source, or in running text a row by its number."""
 
-_TAKEN = (ID, CORPUS, OUTPUT, SCORE, LOG_PROB, TOKEN_COUNT, REASON, "split")
+TAKEN = (ID, CORPUS, OUTPUT, SCORE, LOG_PROB, TOKEN_COUNT, REASON, "split")
 _BATCH_ROWS = 8192
 _BATCH_CHARACTERS = 4 << 20
+
+
+class Origin(NamedTuple):
+    split: str
+    files: Sequence[str]
 
 
 class Survey:
@@ -41,7 +46,7 @@ class Survey:
         """The names of the metadata columns, in order."""
         self.corpora: list[dict[str, Any]] = []
         """What the manifest records of each corpus."""
-        self.directions: dict[str, dict[Direction, Corpus]] = {split: {} for split in SPLITS}
+        self.directions: dict[str, dict[Direction, Origin]] = {split: {} for split in SPLITS}
         """Each split's directions, with the first corpus that has each."""
         self.candidates: dict[Direction, Candidates] = {}
         self.pairs: list[np.ndarray] = []
@@ -59,7 +64,7 @@ class Survey:
         with progress(corpus.name) as update:
             for rows in _batches(corpus.read(reading)):
                 batch = self._columns(corpus, rows, counts.total())
-                counts.update(self._add(corpus, batch))
+                counts.update(self._add(Origin(corpus.split, corpus.files), batch))
                 has_text = has_text or not are_blank(batch[self.schema.input]).all()
                 update(counts.total(), f"{counts.total():,} {unit}s")
         if not (counts and has_text):
@@ -81,11 +86,14 @@ class Survey:
             | ({"remarks": reading.remarks} if reading.remarks else {})
         )
 
-    def take(self, corpus: Corpus, batch: pa.RecordBatch) -> None:
-        """Add rows of an existing dataset, which keep their ids and any token ids."""
+    def take(self, corpus: Origin, batch: pa.RecordBatch, units: np.ndarray | None = None) -> None:
+        """Add finished rows, which keep their ids and any token ids. `units` has their `UNIT`."""
+        self.note_columns(batch.schema.names)
+        self._add(corpus, batch, units)
+
+    def note_columns(self, names: Iterable[str]) -> None:
         own = (*self.schema.columns, *self.schema.token_columns)
-        self.metadata |= dict.fromkeys(name for name in batch.schema.names if name not in own)
-        self._add(corpus, batch)
+        self.metadata |= dict.fromkeys(name for name in names if name not in own)
 
     def hold_out(self, splits: Sequence[str], size: int | None) -> Mapping[str, HashSet]:
         """The `UNIT` of each training row that goes to one of `splits` instead."""
@@ -105,7 +113,9 @@ class Survey:
 
     def _telling(self, batch: pa.RecordBatch) -> np.ndarray:
         """Which rows count as repeats, if they are. A blank line of running text does not."""
-        return ~(are_blank(batch[self.schema.input]) & self.schema.continuous)
+        if not self.schema.continuous:
+            return np.ones(batch.num_rows, bool)
+        return ~are_blank(batch[self.schema.input])
 
     def _note_sources(self, split: str, batch: pa.RecordBatch, hashes: np.ndarray) -> None:
         self.sources.setdefault(split, []).append(hashes[self._telling(batch)])
@@ -118,18 +128,16 @@ class Survey:
         for name in dict.fromkeys(
             name for names in dict.fromkeys(map(tuple, rows)) for name in names
         ):
-            column = f"original_{name}" if name in (*_TAKEN, *self.schema.token_columns) else name
+            column = f"original_{name}" if name in (*TAKEN, *self.schema.token_columns) else name
             columns[column] = [row.get(name, "") for row in rows]
             if column not in self.schema.columns:
                 self.metadata[column] = None
-            if len(self.metadata) > MAX_METADATA_COLUMNS:
-                raise S2SError(
-                    f"{corpus.files[0]}: more than the limit of {MAX_METADATA_COLUMNS} metadata "
-                    "columns; remove those that are not needed"
-                )
+            check_metadata(self.metadata, corpus.files[0])
         return pa.record_batch({name: pa.array(it, pa.string()) for name, it in columns.items()})
 
-    def _add(self, corpus: Corpus, batch: pa.RecordBatch) -> list[Direction]:
+    def _add(
+        self, corpus: Origin, batch: pa.RecordBatch, units: np.ndarray | None = None
+    ) -> list[Direction]:
         """Returns each row's direction."""
         schema = self.schema
         directions = [UNKNOWN] * batch.num_rows
@@ -137,7 +145,7 @@ class Survey:
             directions = list(zip(*(batch[it].to_pylist() for it in schema.languages), strict=True))
         hashes = {name: hash_texts(batch[name]) for name in {schema.input, schema.reference}}
         sources, targets = hashes[schema.input], hashes[schema.reference]
-        units = sources
+        units = sources if units is None else units
         if schema.continuous:
             units = np.arange(self._train_rows, self._train_rows + batch.num_rows, dtype=np.uint64)
         numbers = {direction: number for number, direction in enumerate(dict.fromkeys(directions))}
@@ -202,6 +210,14 @@ class Survey:
                     f"settle the direction with --langs, such as --langs {show(direction)}"
                 )
         return known[0] if len(known) == 1 else UNKNOWN
+
+
+def check_metadata(names: Collection[str], file: str) -> None:
+    if len(names) > MAX_METADATA_COLUMNS:
+        raise S2SError(
+            f"{file}: more than the limit of {MAX_METADATA_COLUMNS} metadata columns; "
+            "remove those that are not needed"
+        )
 
 
 def _batches(rows: Iterator[Row]) -> Iterator[list[Row]]:

@@ -25,6 +25,8 @@ DURATION = "duration"
 """In seconds, of the samples that the audio decodes to."""
 SPEAKER = "speaker"
 LABEL = "label"
+SAMPLE_RATES = "sample_rates"
+"""In the details of a dataset: all that its audio has."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class TaskSchema:
     @property
     def columns(self) -> tuple[str, ...]:
         """Those of every row that `prepare` writes."""
+        if self.input == AUDIO:
+            return ID, CORPUS, AUDIO, DURATION, self.reference, SPEAKER
         return tuple(dict.fromkeys((ID, CORPUS, self.input, self.reference, *self.languages)))
 
     @property

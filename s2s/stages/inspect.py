@@ -9,8 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from s2s.errors import S2SError
-from s2s.schema import SPLITS
+from s2s.schema import AUDIO, SPLITS
 from s2s.stages.convert import resolve
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.lines import MAX_LINE_CHARACTERS
@@ -104,7 +107,7 @@ def inspect(artifact: PathLike, split: str | None = None) -> Description:
 def rows(artifact: PathLike, split: str | None = None) -> Iterator[Row]:
     """The rows of a dataset or of hypotheses, each with its split; or the entries of a run's log.
 
-    Rows that prepare rejected come only when `split` names them.
+    Rows that prepare rejected come only when `split` names them. Of audio, only its size comes.
     """
     found = Artifact.open(resolve(artifact))
     splits = list(_splits(found, split))
@@ -114,10 +117,16 @@ def rows(artifact: PathLike, split: str | None = None) -> Iterator[Row]:
     if not splits:
         raise S2SError(f"{found.path}: this {found.manifest.kind} has no rows; leave out --rows")
     for name in [name for name in splits if name in SPLITS] or splits:
-        for batch in read_batches(found, name):
+        for batch in map(_without_audio, read_batches(found, name)):
             for start in range(0, batch.num_rows, _SLICE_ROWS):
                 for row in batch.slice(start, _SLICE_ROWS).to_pylist():
                     yield {"split": name} | row
+
+
+def _without_audio(batch: pa.RecordBatch) -> pa.RecordBatch:
+    if (column := batch.schema.get_field_index(AUDIO)) < 0 or batch[column].type == pa.string():
+        return batch
+    return batch.set_column(column, f"{AUDIO}_bytes", pc.binary_length(batch[column]))
 
 
 def _splits(artifact: Artifact, only: str | None) -> dict[str, int]:

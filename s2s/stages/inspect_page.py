@@ -1,5 +1,6 @@
 """`inspect --html`: one page that compares artifacts, with the training curves of runs."""
 
+import re
 from collections.abc import Sequence
 from datetime import timedelta
 from itertools import islice
@@ -146,8 +147,8 @@ def _lineage(inputs: list[Origin], shown: set[str]) -> Content:
 def _sample(it: Description) -> Content:
     if it.damaged_files or not it.splits:
         return None
-    # Token ids and features are for programs.
-    plain = [name for name, kind in it.columns.items() if "list" not in kind and kind != "binary"]
+    # Token ids and audio are for programs.
+    plain = [name for name, kind in it.columns.items() if not re.search("list|binary", kind)]
     sample = [row for split in it.splits for row in islice(rows(it.path, split), SAMPLE_ROWS)]
     header, *cells = records_table([{k: row.get(k) for k in ["split", *plain]} for row in sample])
     return table(header, ([_cut(cell) for cell in row] for row in cells))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from s2s.corpora.cleaning import MAX_LENGTH, MAX_RATIO, Limits
+from s2s.corpora.cleaning import MAX_LENGTH, MAX_RATIO, Limits, percent_limit
 from s2s.corpora.formats import find_corpora
 from s2s.corpora.hashes import HELD_OUT_ROWS
 from s2s.corpora.languages import parse_directions, show
@@ -42,12 +42,17 @@ def prepare(
     held_out: int | None = None,
     drop_duplicates: bool = False,
     drop_overlap: bool = False,
+    audio: PathLike | None = None,
+    channel: int | None = None,
+    max_rejected: float | None = None,
+    allow_commands: bool = False,
     output: PathLike | None = None,
 ) -> Artifact:
     """Read files, pipes, URLs or artifacts into a dataset. The options are the command's.
 
     >>> dataset = prepare("translate", train=["train.en", "train.de"], test="test.tsv")
     >>> dataset = prepare("lm", train="train.txt")
+    >>> dataset = prepare("asr", train="an4.tar")
     """
     schema = schema_of(task)
     paths = dict(zip(SPLITS, map(list_paths, (train, valid, test)), strict=True))
@@ -58,15 +63,21 @@ def prepare(
     with suppress(LookupError):  # The line reader explains an unknown one.
         encoding = codecs.lookup(encoding).name
     reading = Reading(encoding, tuple(columns), parse_directions(langs))
+    if schema.input == AUDIO:
+        from s2s.corpora.speech.assembling import Choices
+        from s2s.stages.prepare_audio import prepare_audio
+
+        _refuse_given(task, langs=langs or None, max_length=max_length, max_ratio=max_ratio)
+        limit = percent_limit(max_rejected)
+        choices = Choices(channel, limit, held_out, drop_duplicates, drop_overlap)
+        return prepare_audio(task, paths, format, reading, audio, allow_commands, choices, output)
+    _refuse_given(task, audio=audio, channel=channel, max_rejected=max_rejected)
+    _refuse_given(task, allow_commands=allow_commands or None)
     _refuse_unused(task, schema, reading, max_ratio)
     if max_length is None:  # Running text is cut into windows, so no line is too long for it.
         max_length = 0 if schema.continuous else MAX_LENGTH
     limits = Limits(max_length, float(MAX_RATIO if max_ratio is None else max_ratio))
     missing = [split for split in SPLITS if paths["train"] and not paths[split] and held_out != 0]
-    if schema.input == AUDIO:
-        from s2s.stages.prepare_audio import prepare_audio
-
-        return prepare_audio(task, paths, missing, output)
 
     def write(draft: Draft) -> None:
         with Spool(draft.folder) as spool:
@@ -112,6 +123,12 @@ def prepare(
         _warn_of_unturned(dataset.manifest.details, asked=bool(reading.directions))
     report_splits(dataset.manifest.details["splits"], schema, missing)
     return dataset
+
+
+def _refuse_given(task: str, **options: object) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise S2SError(f"--{name.replace('_', '-')} does not apply to {task}; leave it out")
 
 
 def _refuse_unused(task: str, schema: TaskSchema, reading: Reading, ratio: float | None) -> None:

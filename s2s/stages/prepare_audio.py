@@ -1,73 +1,93 @@
 """`prepare` for the tasks whose input is audio."""
 
-import csv
-import re
-from collections.abc import Iterator, Mapping, Sequence
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
-from s2s.audio.read import read_audio
-from s2s.corpora.hashes import hash_texts
-from s2s.corpora.speech.held_out import hold_out_units
-from s2s.schema import schema_of
+from s2s.corpora.report import report_corpora, report_splits
+from s2s.corpora.rows import Reading
+from s2s.corpora.speech.assembling import Choices, assemble, digest_of
+from s2s.corpora.speech.formats import Corpus, read_corpora
+from s2s.corpora.speech.held_out import BY_SPEAKER
+from s2s.corpora.speech.inputs import InTar, open_inputs, place_of
+from s2s.corpora.speech.listing import Request
+from s2s.corpora.speech.stores import Place
+from s2s.errors import S2SError
+from s2s.schema import SPLITS, schema_of
 from s2s.store.artifact import Artifact, PathLike
-from s2s.store.manifest import hash_file
-from s2s.store.publish import Draft, Recipe, publish
-from s2s.store.shards import ShardWriter
+from s2s.store.publish import Recipe, publish
 
-Listed = tuple[Path, str, str]
+log = logging.getLogger(__name__)
 
-
-def _sphinx(path: Path) -> Iterator[Listed]:
-    texts = path.with_suffix(".transcription").read_text().splitlines()
-    for name, text in zip(path.read_text().split(), texts, strict=True):
-        audio = next((path.parent.parent / "wav").glob(f"{name}.*"))
-        yield audio, re.sub(r"</?s>|\(\S+\)\s*$", "", text).strip(), audio.parent.name
-
-
-def _table(path: Path) -> Iterator[Listed]:
-    for row in csv.DictReader(path.read_text().splitlines()):
-        yield path.parent / row["audio"], row.get("label") or row["text"], row.get("speaker", "")
+REVISION = 1
 
 
 def prepare_audio(
-    task: str, paths: Mapping[str, Sequence[str]], missing: Sequence[str], output: PathLike | None
+    task: str,
+    paths: Mapping[str, Sequence[str]],
+    format: str | None,
+    reading: Reading,
+    audio: PathLike | None,
+    allow_commands: bool,
+    choices: Choices,
+    output: PathLike | None,
 ) -> Artifact:
-    reference = schema_of(task).reference
+    schema, roots = schema_of(task), [] if audio is None else [os.fspath(audio)]
+    if choices.channel is not None and choices.channel < 0:
+        raise S2SError(f"--channel {choices.channel}: channels are counted from 0")
+    if len(reading.columns) > 3 or len(set(reading.columns)) < len(reading.columns):
+        raise S2SError(f"--columns: give the audio, then the {schema.reference}, then the speaker")
+    with open_inputs([*(path for split in SPLITS for path in paths[split]), *roots]) as found:
+        inputs = {split: [found[path] for path in paths[split]] for split in SPLITS}
 
-    def write(draft: Draft) -> None:
-        splits: dict[str, list[dict[str, Any]]] = {split: [] for split in paths}
-        rates = set()
-        for split, names in paths.items():
-            for path in map(Path, names):
-                read = _sphinx if path.suffix == ".fileids" else _table
-                for number, (audio, text, speaker) in enumerate(read(path), 1):
-                    samples, rate = read_audio(audio)
-                    rates.add(rate)
-                    row = {"id": f"{path.stem}:{number}", "corpus": path.stem}
-                    row |= {"audio": audio.read_bytes(), "duration": len(samples) / rate}
-                    splits[split].append(row | {reference: text, "speaker": speaker})
-        train = splits["train"]
-        for column in ("speaker", "audio") if missing else ():
-            units = hash_texts(pa.array([row[column] for row in train]))
-            if held := hold_out_units(units, missing, None):
-                for split, chosen in held.items():
-                    splits[split] = [
-                        r for r, c in zip(train, chosen.holds(units), strict=True) if c
-                    ]
-                gone = {row["id"] for split in missing for row in splits[split]}
-                splits["train"] = [row for row in train if row["id"] not in gone]
-                break
-        draft.details = {"splits": {}, "corpora": [], "sample_rates": sorted(rates)}
-        for split, rows in splits.items():
-            with ShardWriter(draft, split) as writer:
-                if rows:
-                    batch = pa.RecordBatch.from_pylist(rows)
-                    writer.write(batch.set_column(2, "audio", batch[2].cast(pa.large_binary())))
-                    seconds = sum(row["duration"] for row in rows)
-                    draft.details["splits"][split] = {"rows": len(rows), "seconds": seconds}
+        @cache
+        def corpora() -> list[Corpus]:
+            root = _folder(found[roots[0]]) if roots else None
+            return read_corpora(inputs, format, Request(schema, reading, root, allow_commands))
 
-    hashes = [hash_file(Path(path)) for names in paths.values() for path in names]
-    return publish(Recipe("prepare", 0, "dataset", task, dict(paths), {}, hashes), output, write)
+        options = asdict(choices) | {"format": format, "columns": list(reading.columns)}
+        options |= {"encoding": reading.encoding, "allow_commands": allow_commands}
+        items = [item for split in SPLITS for item in inputs[split]]
+        tars = [item for item in items if isinstance(item, InTar)]
+        if len(tars) == len(items) and not (roots or allow_commands):  # They hold all there is.
+            options |= {split: [Path(path).name for path in paths[split]] for split in SPLITS}
+            hashes = [tar.archive.digest(()) + tar.part for tar in tars]
+        else:
+            hashes = [digest_of(corpora())]
+        artifacts = {
+            f"corpus {number}": item
+            for number, item in enumerate(items, 1)
+            if isinstance(item, Artifact)
+        }
+        recipe = Recipe("prepare", REVISION, "dataset", task, options, artifacts, hashes)
+        dataset = publish(recipe, output, lambda draft: assemble(corpora(), schema, choices, draft))
+    _report(dataset.manifest.details, task)
+    return dataset
+
+
+def _folder(item: Place | InTar | Artifact) -> Place:
+    if isinstance(item, Artifact) or (place := place_of(item)).is_file():
+        raise S2SError("--audio takes a folder or a tar")
+    return place
+
+
+def _report(details: dict[str, Any], task: str) -> None:
+    schema, splits, by = schema_of(task), details["splits"], details.get("held_out_by")
+    given = {corpus["split"] for corpus in details["corpora"]}
+    missing = [split for split in SPLITS if by and split not in given]
+    report_corpora(details, schema)
+    report_splits(splits, schema, missing)
+    held = " and ".join(split for split in missing if split in splits)
+    if held and by == BY_SPEAKER:
+        log.info("whole speakers are held out for %s", held)
+    elif held and splits["train"]["speakers"]:
+        log.warning(
+            "%s: held out by %s, since a whole speaker is too much to give up; "
+            "scores there are for voices that training has heard", held, by,
+        )  # fmt: skip
+    elif held:
+        log.info("%s: held out by %s, since no speakers are named", held, by)

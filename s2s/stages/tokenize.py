@@ -10,10 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from s2s.corpora.cleaning import percent_limit
 from s2s.corpora.joining import WORD_LIMIT
 from s2s.errors import S2SError, unknown_name
 from s2s.progress import progress
 from s2s.schema import AUDIO, LABEL, SPLITS, TaskSchema, schema_of
+from s2s.stages import tokenize_audio
 from s2s.stages.convert import resolve
 from s2s.stages.tokenize_languages import check_languages, target_languages
 from s2s.store.artifact import Artifact, PathLike
@@ -43,16 +45,23 @@ def tokenize(
     vocab_size: int | None = None,
     type: str | None = None,
     like: PathLike | None = None,
+    max_rejected: float | None = None,
     output: PathLike | None = None,
 ) -> Artifact:
     """Learn one vocabulary from all the text of the training split, or reuse that of `like`.
 
-    `vocab_size` is a ceiling, `type` is bpe unless given, and `like` is a dataset, run or model.
+    `vocab_size` is a ceiling, and `like` is a dataset, run or model. For text, `type` is bpe unless
+    given; for speech, it suits the corpus.
 
     >>> tokenized = tokenize(prepare("translate", train=["train.en", "train.de"]), vocab_size=8000)
     """
     source = Artifact.open(dataset, "dataset")
     schema = schema_of(source.manifest.task)
+    hears, limit = schema.input == AUDIO, percent_limit(max_rejected)
+    if max_rejected is not None and not hears:
+        raise S2SError("--max-rejected is for audio; no row of text is rejected here")
+    if schema.reference == LABEL and (vocab_size is not None or type is not None):
+        raise S2SError("each label is one id; leave out --vocab-size and --type")
     options: dict[str, Any]
     if like is not None:
         if vocab_size is not None or type is not None:
@@ -60,11 +69,13 @@ def tokenize(
         reused = Tokenizer.load(Artifact.open(resolve(like), "dataset", "run", "model").path)
         if schema.languages:
             check_languages(source, reused, like)
+        if hears:
+            tokenize_audio.check_reusable(reused, schema, like)
         reused.warns = False  # The report has the whole count.
         options = {"like": reused.digest}
     else:
-        reused, type = None, type or ("word" if schema.input == AUDIO else DEFAULT_TYPE)
-        if type not in PIECE_TYPES:
+        reused, type = None, type or (None if hears else DEFAULT_TYPE)
+        if type and type not in PIECE_TYPES:
             raise unknown_name("tokenizer type", type, PIECE_TYPES)
         if vocab_size is not None and vocab_size > MAX_SIZE:
             raise S2SError(f"--vocab-size {vocab_size} is above the limit of {MAX_SIZE:,}")
@@ -73,12 +84,17 @@ def tokenize(
                 f"{source}: has no train split to learn a vocabulary from; reuse one with --like"
             )
         options = {"type": type, "vocab_size": vocab_size}
+    options |= {"max_rejected": limit} if hears else {}
 
     def write(draft: Draft) -> None:
         tokenizer = reused or _learn(source, schema, options["type"], vocab_size)
         tokenizer.save(draft.folder)
+        if hears:
+            own = tokenize_audio.write_splits(source, schema, tokenizer, bool(reused), limit, draft)
+        else:
+            own = {"splits": _write_splits(source, schema, tokenizer, draft)}
         draft.details = source.manifest.details | {
-            "splits": _write_splits(source, schema, tokenizer, draft),
+            **own,
             "tokenizer": {
                 "type": tokenizer.type,
                 "vocab_size": tokenizer.vocab_size,
@@ -86,8 +102,6 @@ def tokenize(
                 "digest": tokenizer.digest,
             },
         }
-        if max(draft.details.get("sample_rates", [16_000])) <= 8000:
-            draft.details["features"] = {"sample_rate": 8000, "bands": 40}
         if tokenizer.type == "word" and (reused or vocab_size):
             draft.details["tokenizer"][WORD_LIMIT] = True
 
@@ -95,17 +109,17 @@ def tokenize(
     recipe = Recipe("tokenize", REVISION, "dataset", task, options, {"dataset": source})
     tokenized = publish(recipe, output, write)
     _report(tokenized.manifest.details, schema, vocab_size)
+    if hears:
+        tokenize_audio.report(tokenized.manifest.details, schema)
     return tokenized
 
 
 def _learn(dataset: Artifact, schema: TaskSchema, type: str, vocab_size: int | None) -> Tokenizer:
     sample = _sample(dataset, schema.texts)
-    if schema.reference == LABEL:
-        from s2s.text.labels import learn_labels
-
-        return learn_labels(sample[0])
     languages = target_languages(dataset)
     with progress("learn the vocabulary"):
+        if schema.input == AUDIO:
+            return tokenize_audio.learn(dataset, schema, sample[0], type, vocab_size)
         return train_tokenizer(
             list(chain.from_iterable(sample)),
             type,
@@ -113,7 +127,7 @@ def _learn(dataset: Artifact, schema: TaskSchema, type: str, vocab_size: int | N
             languages if len(languages) > 1 else (),
             spelling=_are_single_words(sample[0]),
             share=len(sample[0]) / split_sizes(dataset)["train"],
-            words_only=schema.input == AUDIO or (schema.continuous and type == "word"),
+            words_only=schema.continuous and type == "word",
         )
 
 
@@ -220,6 +234,9 @@ def _encoded_batches(
 def _report(details: dict[str, Any], schema: TaskSchema, ceiling: int | None) -> None:
     tokenizer = details["tokenizer"]
     size, languages = tokenizer["vocab_size"], tokenizer["languages"]
+    if schema.reference == LABEL:
+        log.info("%s labels", f"{size - 1:,}")  # The last id stands for any other.
+        return
     log.info(
         "%s vocabulary of %s%s%s",
         tokenizer["type"],

@@ -8,6 +8,8 @@ import sentencepiece
 
 SPACE = "\u2581"
 """How SentencePiece writes a space."""
+UNKNOWN_ID = 1
+"""In a learnt vocabulary. Only one without the bytes ever uses it."""
 
 # SentencePiece would turn a literal U+2581 into a space, so it travels as a pair of noncharacters.
 _ESCAPE = "\ufdd0"
@@ -75,7 +77,7 @@ class WordPieces(Pieces):
                 if piece in known:
                     ids.append(known[piece])
                 else:
-                    ids += [known[f"<0x{byte:02X}>"] for byte in piece.encode()]
+                    ids += [known.get(f"<0x{it:02X}>", UNKNOWN_ID) for it in piece.encode()]
         return ids
 
     @cached_property

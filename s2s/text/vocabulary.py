@@ -13,7 +13,7 @@ import numpy as np
 import sentencepiece
 
 from s2s.errors import S2SError
-from s2s.text.pieces import SPACE, Pieces, escape, single_spaced
+from s2s.text.pieces import SPACE, UNKNOWN_ID, Pieces, escape, single_spaced
 from s2s.text.tokenizer import Tokenizer, language_tag
 
 MAX_DEFAULT_SIZE = 32_000
@@ -26,7 +26,9 @@ CLOSED_SHARE, MAX_CLOSED_WORDS = 0.02, 100_000
 """About half the distinct words of natural text are seen once. If under this share are, the text
 was limited to a list of words, as the Penn Treebank was, and each gets a piece however rare."""
 
-_RESERVED = 4 + 256  # pad, unk, bos, eos and the bytes.
+BYTES = 256
+RESERVED = 4 + BYTES  # pad, unk, bos, eos and the bytes.
+
 _SPELLING_MERGES = 128
 _MAX_WORD_CHARACTERS = 64
 _PASSAGE_CHARACTERS = 1024
@@ -38,10 +40,9 @@ _UNLEARNABLE = "\0\t\u2585"
 
 _TRAINER_OPTIONS: dict[str, Any] = {
     "pad_id": 0,
-    "unk_id": 1,
+    "unk_id": UNKNOWN_ID,
     "bos_id": 2,
     "eos_id": 3,
-    "byte_fallback": True,
     "normalization_rule_name": "identity",
     "remove_extra_whitespaces": False,
     "character_coverage": 1.0,
@@ -61,12 +62,16 @@ def train_tokenizer(
     spelling: bool = False,
     share: float = 1.0,
     words_only: bool = False,
+    closed: bool = False,
+    with_bytes: bool = True,
 ) -> Tokenizer:
     """A tokenizer with at most `vocab_size` ids, tags for `languages` among them.
 
     `spelling` says that the task is about the letters of words, which large pieces would hide.
     `share` is the part of the corpus that `texts` are.
     `words_only` is the tokenizer's.
+    `closed` says that the text has all the words that there are, however rare some may be.
+    Without the bytes, a character that has no piece is lost.
     """
     texts = list(map(escape, single_spaced(texts) if words_only else texts))
     passages = [
@@ -75,12 +80,12 @@ def train_tokenizer(
         for start in range(0, len(text), _PASSAGE_CHARACTERS)
     ]
     counts = _count_characters(passages)
-    reserved = _RESERVED + len(languages) + 1  # The last is the space.
+    reserved = RESERVED - BYTES * (not with_bytes) + len(languages) + 1  # The last is the space.
     needed = _needed_characters(counts)
     if vocab_size is not None and vocab_size < reserved + needed:
         raise S2SError(
             f"--vocab-size {vocab_size} is too small: the minimum for this text is "
-            f"{reserved + needed} ({needed + 1} characters, 256 bytes and "
+            f"{reserved + needed} ({needed + 1} characters{', 256 bytes' * with_bytes} and "
             f"{4 + len(languages)} reserved ids)"
         )
     if vocab_size:
@@ -96,12 +101,13 @@ def train_tokenizer(
 
     # The rarest characters may take up to a quarter of the room, if there are other uses for it.
     room = size - reserved
-    kept = max(needed, room if type == "char" else room // 4)
+    kept = max(needed, room if type == "char" or not with_bytes else room // 4)
     alphabet = [character for character, _ in counts.most_common(kept)]
     words: list[str] = []
     if type == "word":
         seen = Counter(word for text in texts for word in text.split(" ") if word)
-        if _is_closed(seen, room if vocab_size else MAX_CLOSED_WORDS):
+        most = room if vocab_size else MAX_CLOSED_WORDS
+        if with_bytes and len(seen) <= most and (closed or _is_closed(seen)):
             # No training text is spelt out, so characters would serve no better than bytes.
             words, alphabet = _frequent_words(seen, len(seen), 1), [" "]
             size = reserved + len(words)
@@ -122,6 +128,7 @@ def train_tokenizer(
         model_writer=model,
         model_type="char" if type == "word" else type,
         vocab_size=size,
+        byte_fallback=with_bytes,
         control_symbols=[language_tag(language) for language in languages],
         user_defined_symbols=[SPACE + word for word in words],
         **_TRAINER_OPTIONS,
@@ -164,9 +171,9 @@ def _needed_characters(counts: Counter[str]) -> int:
     return int(np.searchsorted(covered, COVERAGE * covered[-1])) + 1
 
 
-def _is_closed(counts: Counter[str], room: int) -> bool:
+def _is_closed(counts: Counter[str]) -> bool:
     once = sum(count == 1 for count in counts.values())
-    return len(counts) <= room and once < CLOSED_SHARE * len(counts)
+    return once < CLOSED_SHARE * len(counts)
 
 
 def _frequent_words(counts: Counter[str], limit: int, min_count: int) -> list[str]:
