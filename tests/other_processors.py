@@ -15,7 +15,7 @@ ZEN4 = f"{AVX512},+avx512vnni,+avx512bf16"
 
 COMPILE = """
 import sys, torch
-from s2s.ops.cpu import jit, tiles
+from s2s.ops.cpu import jit, long_attention, tiles
 from s2s.ops.cpu.operations import CpuOperations
 
 compile = jit._compile
@@ -26,7 +26,10 @@ with torch.no_grad():
     operations.output_top(x, linear.weight, None, 1, torch.tensor([0]))
     memory, slots = x.to(operations.cache_dtype), torch.zeros(2, 1, dtype=torch.int32)
     operations.attend_cached(x[:, :32], memory, slots, torch.tensor([1, 1]), 1)
-print(*tiles.multiply_tile.inspect_asm().values())
+    x, offsets = torch.ones(100, 128), torch.tensor([0, 100])
+    operations.attend(x[:, :64], x, offsets, offsets, 1)
+for routine in (tiles.multiply_tile, long_attention._attend_panel):
+    print(*routine.inspect_asm().values(), end="\\0")
 """
 
 
@@ -50,4 +53,6 @@ def test_products_use_the_processors_instruction(name, features, precision, inst
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert any(instruction in line and register in line for line in done.stdout.splitlines())
+    products, attention, _ = done.stdout.split("\0")
+    for code in (products, attention):
+        assert any(instruction in line and register in line for line in code.splitlines())

@@ -11,14 +11,24 @@ import numpy as np
 import torch
 from numba import int64, prange, uint64
 
-from s2s.ops.cpu.jit import Array, inlined, kernel, routine
-from s2s.ops.cpu.memory import (
-    load,
-    load_clamped,
-    load_whole,
-    per_word,
-    store_whole,
+from s2s.ops.cpu.heads import (
+    BLOCKS,
+    KEYS,
+    POSITIVE,
+    QUERIES,
+    QUERY_GAINS,
+    SIGNED,
+    STAGE,
+    SUMS,
+    VALUE_MEANS,
+    WEIGHTS,
+    ZEROS,
+    round_head,
+    stage,
+    workspace,
 )
+from s2s.ops.cpu.jit import Array, inlined, kernel, routine
+from s2s.ops.cpu.memory import load_clamped, load_whole, per_word, store_whole
 from s2s.ops.cpu.panel import (
     FOUR,
     TOGETHER,
@@ -28,7 +38,6 @@ from s2s.ops.cpu.panel import (
     round_panel,
     scaled,
 )
-from s2s.ops.cpu.quantize import ROUNDINGS
 from s2s.ops.cpu.softmax import exp, exp_for
 from s2s.ops.cpu.tiles import start_of
 from s2s.ops.cpu.vectors import (
@@ -40,139 +49,77 @@ from s2s.ops.cpu.vectors import (
     ints,
     lanes_greater,
     maximum,
-    square_root,
     to_floats,
 )
 from s2s.ops.reference import HIDDEN
 
-KEYS = 64
 SHORTEST = 96
 """With fewer queries or keys, a sequence does not repay its rounding."""
 _ALL_LANES = (1 << LANES) - 1
 _NEVER = -1e30
-# A block is passed over if its scores are all this far below the best so far.
-_NEGLIGIBLE = {"fp32": 24.0, "bf16": 14.0, "int16": 16.0, "int8": 10.0}
+# A block is passed over if its scores are all the first number below the best so far. The second
+# bounds what `round_head` returns: in int8, scores are off by about 1.5% of that.
+_LIMITS = {
+    "fp32": (24.0, math.inf),
+    "bf16": (14.0, math.inf),
+    "int16": (16.0, math.inf),
+    "int8": (10.0, 8.0),
+}
 
-# The rows of a thread's `work`. The first two are panels.
-_STAGE, _SUMS, _KEY_MEANS, _VALUE_MEANS, _KEY_GAINS, _QUERY_GAINS, _ZEROS, _WORK_ROWS = range(8)
-# The panels in its `words`. Then each block has its keys, and its values with a feature to a lane.
-_QUERIES, _WEIGHTS, _BLOCKS = range(3)
-# The rows of `roundings`.
-_UNSIGNED, _SIGNED, _POSITIVE = range(3)
 
-
-def workspace(threads: int, keys: int, size: int, precision: str) -> tuple[np.ndarray | float, ...]:
-    """For up to so many keys, in heads of this size."""
-    parts = math.ceil(size / LANES)
-    length = max(parts * LANES, KEYS) * LANES
-    panels = _BLOCKS + math.ceil(keys / KEYS) * (KEYS // LANES + parts)
-    # Rounding adds more to the length of a longer vector.
-    slack = math.sqrt(max(size - KEYS, 0)) / 2
-    left, right = (each._replace(length=each.length - slack) for each in ROUNDINGS[precision])
-    roundings = left, right, left._replace(peak=2 * left.peak, zero=0)
-    words = torch.empty(threads, panels, length * np.dtype(left.dtype).itemsize, dtype=torch.uint8)
-    return (
-        words.numpy().view(left.dtype),
-        torch.empty(threads, panels, LANES).numpy(),
-        torch.zeros(threads, _WORK_ROWS, length).numpy(),
-        np.stack([each.for_kernel() for each in roundings]),
-        _NEGLIGIBLE[precision],
-    )
+def attend(
+    queries: Array, memory: Array, spans: Array, heads: int, causal: bool, bias: Array, out: Array,
+    precision: str,
+) -> None:  # fmt: skip
+    """As `attention.attend`. In int8, a head whose scores are too large is left to int16."""
+    tasks = np.column_stack([spans.repeat(heads, 0), np.arange(len(spans) * heads) % heads])
+    keys, size = int((spans[:, 3] - spans[:, 2]).max()), queries.shape[1] // heads
+    while len(tasks):
+        declined = np.zeros(len(tasks), np.bool_)
+        scratch = workspace(torch.get_num_threads(), keys, size, precision)
+        options = size, causal, bias[:, ::-1].copy(), *_LIMITS[precision]
+        _attend(queries, memory, tasks, *options, out, declined, *scratch)
+        tasks, precision = tasks[declined], "int16"
 
 
 @kernel
-def attend(
-    queries: Array, memory: Array, spans: Array, heads: int, causal: bool, flipped_bias: Array,
-    out: Array, words: Array, scales: Array, work: Array, roundings: Array, negligible: float,
+def _attend(
+    queries: Array, memory: Array, tasks: Array, size: int, causal: bool, flipped_bias: Array,
+    negligible: float, largest: float, out: Array, declined: Array,
+    words: Array, scales: Array, work: Array, roundings: Array,
 ) -> None:  # fmt: skip
-    """`flipped_bias` runs from keys after the query to keys before it."""
+    """A task is a sequence's span, and then a head's number."""
     for thread in prange(len(work)):
         _attend_share(
-            queries, memory, spans, heads, (causal, flipped_bias, negligible), out,
-            (words[thread], scales[thread], work[thread], roundings), int64(thread), len(work),
+            queries, memory, tasks, size, (causal, flipped_bias, negligible), largest, out,
+            declined, (words[thread], scales[thread], work[thread], roundings), int64(thread),
+            len(work),
         )  # fmt: skip
 
 
 @routine
 def _attend_share(
-    queries: Array, memory: Array, spans: Array, heads: int, options: Array, out: Array,
-    scratch: Array, thread: int, threads: int,
+    queries: Array, memory: Array, tasks: Array, size: int, options: Array, largest: float,
+    out: Array, declined: Array, scratch: Array, thread: int, threads: int,
 ) -> None:  # fmt: skip
     """Each thread takes an equal run of the work, and rounds the heads that fall in it."""
     width, whole, done = queries.shape[1], 0, 0
-    size = width // heads
-    for i in range(len(spans)):
-        whole += heads * (spans[i, 1] - spans[i, 0]) * (spans[i, 3] - spans[i, 2])
-    for task in range(len(spans) * heads):
-        i, head = task // heads, task % heads
-        rows, known = slice(spans[i, 0], spans[i, 1]), slice(spans[i, 2], spans[i, 3])
+    for i in range(len(tasks)):
+        whole += (tasks[i, 1] - tasks[i, 0]) * (tasks[i, 3] - tasks[i, 2])
+    for i in range(len(tasks)):
+        rows, known = slice(tasks[i, 0], tasks[i, 1]), slice(tasks[i, 2], tasks[i, 3])
+        head, ready, refused = tasks[i, 4], False, False
         columns = slice(head * size, head * size + size)
-        q, k, ready = queries[rows, columns], memory[known, columns], False
+        q, k = queries[rows, columns], memory[known, columns]
         for first in range(0, len(q), LANES):
-            part = q[first : first + LANES]
-            if done * threads // whole == thread:
-                if not ready:
-                    _round_head(q, k, memory[known, width:][:, columns], scratch)
-                    ready = True
-                own = out[rows, columns][first : first + LANES]
-                _attend_panel(part, first + len(k) - len(q), len(k), head, options, own, scratch)
+            part, own = q[first : first + LANES], done * threads // whole == thread
             done += len(part) * len(k)
-
-
-@routine
-def _moments(x: Array, column: int) -> tuple[Vector, Vector]:
-    """The mean and the mean square of columns, from some of the rows."""
-    sums, squares, count = floats(0), floats(0), 0
-    for row in range(0, len(x), len(x) // 128 | 1):
-        values = load(x, row, column)
-        sums, squares, count = sums + values, squares + values * values, count + 1
-    return sums / count, squares / count
-
-
-@routine
-def _round_head(q: Array, k: Array, v: Array, scratch: Array) -> None:
-    """A few huge features would set the scale of rounding. So keys lose their mean, which a softmax
-    ignores, and share each feature's size evenly with the queries. Values get their mean back.
-    """
-    (words, scales, work, roundings), size = scratch, q.shape[1]
-    for j in range(0, size, LANES):
-        key_mean, value_mean, gain = floats(0), floats(0), floats(1)
-        if per_word(words) > 1:
-            (key_mean, square), value_mean = _moments(k, j), _moments(v, j)[0]
-            spread = maximum(square * 1e-4, square - key_mean * key_mean)
-            gain = square_root(square_root((_moments(q, j)[1] + 1e-12) / (spread + 1e-12)))
-        store_whole(work, _KEY_MEANS, j, key_mean)
-        store_whole(work, _VALUE_MEANS, j, value_mean)
-        store_whole(work, _KEY_GAINS, j, gain)
-        store_whole(work, _QUERY_GAINS, j, size**-0.5 / gain)
-    panel = int64(_BLOCKS)
-    for first in range(0, len(k), KEYS):
-        for key in range(first, first + KEYS, LANES):
-            depth = _stage(k[key : key + LANES], work, int64(_KEY_MEANS), int64(_KEY_GAINS))
-            scale = round_panel(work, int64(_STAGE), depth, words, panel, roundings[_UNSIGNED])
-            store_whole(scales, panel, 0, scale)
-            panel += 1
-        for j in range(0, size, LANES):
-            mean = load_whole(work, _VALUE_MEANS, j)
-            for key in range(KEYS):
-                values = load(v, first + key, j) - mean if first + key < len(v) else floats(0)
-                store_whole(work, _STAGE, key * LANES, values)
-            scale = round_panel(work, int64(_STAGE), int64(KEYS), words, panel, roundings[_SIGNED])
-            store_whole(scales, panel, 0, scale)
-            panel += 1
-
-
-@routine
-def _stage(rows: Array, work: Array, means: int, gains: int) -> int:
-    """Make a panel of up to 16 rows, filled out with zeros, and return its depth."""
-    depth = (rows.shape[1] + 3) // 4 * 4
-    for k in range(depth):
-        store_whole(work, _STAGE, k * LANES, floats(0))
-    for k in range(uint64(rows.shape[1])):
-        mean, gain = work[uint64(means), k], work[uint64(gains), k]
-        for i in range(uint64(len(rows))):
-            work[_STAGE, k * uint64(LANES) + i] = (rows[i, k] - mean) * gain
-    return depth
+            if own and not ready:
+                refused = round_head(q, k, memory[known, width:][:, columns], scratch) > largest
+                declined[i], ready = refused, True
+            if own and not refused:
+                place, written = first + len(k) - len(q), out[rows, columns][first : first + LANES]
+                _attend_panel(part, place, len(k), head, options, written, scratch)
 
 
 @routine
@@ -181,18 +128,18 @@ def _attend_panel(
 ) -> None:
     """For up to 16 queries, of which the first is at `place`."""
     (words, _, work, roundings), (causal, bias, negligible) = scratch, options
-    depth, parts = _stage(q, work, int64(_ZEROS), int64(_QUERY_GAINS)), -(-q.shape[1] // LANES)
-    scale = round_panel(work, int64(_STAGE), depth, words, int64(_QUERIES), roundings[_SIGNED])
-    start = start_of(words, _QUERIES, 0, depth // 4) if per_word(words) == 4 else ints(0)
+    depth, parts = stage(q, work, int64(ZEROS), int64(QUERY_GAINS)), -(-q.shape[1] // LANES)
+    scale = round_panel(work, int64(STAGE), depth, words, int64(QUERIES), roundings[SIGNED])
+    start = start_of(words, QUERIES, 0, depth // 4) if per_word(words) == 4 else ints(0)
     for j in range(0, parts * LANES * LANES, LANES):
-        store_whole(work, _SUMS, j, floats(0))
+        store_whole(work, SUMS, j, floats(0))
     low, high = 0, ((min(place + LANES, keys) if causal else keys) + KEYS - 1) // KEYS
     if len(bias) and bias[head, -1] <= HIDDEN:
         low = max(place - bias.shape[1] // 2, 0) // KEYS
     peak, mass, nearest = floats(_NEVER), floats(0), max(place, 0) // KEYS
     for turn in range(nearest, nearest + high - low):  # The best scores tend to be near.
         block = turn if turn < high else turn - high + low
-        first, panel = block * KEYS, _BLOCKS + block * (KEYS // LANES + parts)
+        first, panel = block * KEYS, BLOCKS + block * (KEYS // LANES + parts)
         own_peak = _score(scratch, panel, depth, start, scale)
         if len(bias) or first + KEYS > (place if causal else keys):
             own_peak = _mask(work, place - first, keys - first, causal, bias, head)
@@ -202,14 +149,14 @@ def _attend_panel(
             fading, peak = exp(peak - maximum(own_peak, peak)), maximum(own_peak, peak)
             mass *= fading
             for j in range(0, parts * LANES * LANES, LANES):
-                store_whole(work, _SUMS, j, load_whole(work, _SUMS, j) * fading)
+                store_whole(work, SUMS, j, load_whole(work, SUMS, j) * fading)
         mass += _add_values(scratch, panel + KEYS // LANES, parts, own_peak, exp(own_peak - peak))
     for k in range(uint64(out.shape[1])):
         j = k * uint64(LANES)
-        store_whole(work, _SUMS, j, load_whole(work, _SUMS, j) / mass + work[_VALUE_MEANS, k])
+        store_whole(work, SUMS, j, load_whole(work, SUMS, j) / mass + work[VALUE_MEANS, k])
     for i in range(uint64(len(out))):
         for k in range(uint64(out.shape[1])):
-            out[i, k] = work[_SUMS, k * uint64(LANES) + i]
+            out[i, k] = work[SUMS, k * uint64(LANES) + i]
 
 
 @inlined
@@ -218,10 +165,10 @@ def _score(scratch: Array, panel: int, depth: int, start: Vector, scale: Vector)
     (words, scales, work, _), peak = scratch, floats(_NEVER)
     for key in range(0, KEYS, TOGETHER):
         own, lane = panel + (key >> 4), key & (LANES - 1)
-        sums = multiply_panels(words, own, lane, _QUERIES, depth, start, True)
+        sums = multiply_panels(words, own, lane, QUERIES, depth, start, True)
         for i in range(TOGETHER):
             scores = scaled(words, sums[i], scales[uint64(own), uint64(lane + i)]) * scale
-            store_whole(work, _STAGE, (key + i) * LANES, scores)
+            store_whole(work, STAGE, (key + i) * LANES, scores)
             peak = maximum(peak, scores)
     return peak
 
@@ -229,15 +176,15 @@ def _score(scratch: Array, panel: int, depth: int, start: Vector, scale: Vector)
 @routine
 def _mask(work: Array, place: int, keys: int, causal: bool, bias: Array, head: int) -> Vector:
     """Add the bias, hide keys, and return the new peak. Places count from the block's start."""
-    peak = load_whole(work, _STAGE, 0) * 0 + _NEVER  # Or NaN, which must pass on.
+    peak = load_whole(work, STAGE, 0) * 0 + _NEVER  # Or NaN, which must pass on.
     places = to_floats(counting_from(place))
     for key in range(KEYS):
-        scores = load_whole(work, _STAGE, key * LANES) if key < keys else floats(_NEVER)
+        scores = load_whole(work, STAGE, key * LANES) if key < keys else floats(_NEVER)
         if len(bias):
             scores += load_clamped(bias, head, place - key + bias.shape[1] // 2)
         if causal:
             scores = if_greater(key, places, _NEVER, scores)
-        store_whole(work, _STAGE, key * LANES, scores)
+        store_whole(work, STAGE, key * LANES, scores)
         peak = maximum(scores, peak)
     return peak
 
@@ -248,19 +195,19 @@ def _add_values(scratch: Array, panel: int, parts: int, peak: Vector, share: Vec
     words, scales, work, roundings = scratch
     mass = low = high = floats(0)
     for j in range(0, KEYS * LANES, FOUR):
-        a, b, c, d = load_four(work, _STAGE, j)
+        a, b, c, d = load_four(work, STAGE, j)
         a, b = exp_for(words, a - peak), exp_for(words, b - peak)
         c, d = exp_for(words, c - peak), exp_for(words, d - peak)
         for i, weights in enumerate((a, b, c, d)):
-            store_whole(work, _STAGE, j + i * LANES, weights)
+            store_whole(work, STAGE, j + i * LANES, weights)
         mass, low, high = mass + (a + b + (c + d)), low + a * a + b * b, high + c * c + d * d
     squares = floats(1), low, high
-    scale = share * pack_panel(work, _STAGE, KEYS, words, _WEIGHTS, roundings[_POSITIVE], squares)
+    scale = share * pack_panel(work, STAGE, KEYS, words, WEIGHTS, roundings[POSITIVE], squares)
     for feature in range(0, parts * LANES, TOGETHER):
         own, lane = panel + (feature >> 4), feature & (LANES - 1)
-        sums = multiply_panels(words, own, lane, _WEIGHTS, KEYS, ints(0), False)
+        sums = multiply_panels(words, own, lane, WEIGHTS, KEYS, ints(0), False)
         for i in range(TOGETHER):
             j = (feature + i) * LANES
             added = scaled(words, sums[i], scales[uint64(own), uint64(lane + i)]) * scale
-            store_whole(work, _SUMS, j, load_whole(work, _SUMS, j) + added)
+            store_whole(work, SUMS, j, load_whole(work, SUMS, j) + added)
     return mass * share

@@ -133,16 +133,13 @@ class CpuOperations(Operations):
         if torch.is_grad_enabled():
             return backward.Attend.apply(queries, memory, spans, heads, causal, added)
         out, threads = torch.empty(queries.shape), torch.get_num_threads()
-        lengths, size = spans[:, 1::2] - spans[:, ::2], queries.shape[1] // heads
-        is_long = lengths.min(1) >= long_attention.SHORTEST
+        is_long = (spans[:, 1::2] - spans[:, ::2]).min(1) >= long_attention.SHORTEST
+        options = heads, causal, added, out
         if len(short := spans[~is_long]):
-            work = ABSENT, ABSENT, attention.workspace(threads, short, size)
-            attention.attend(queries, memory, short, heads, causal, added, out, *work)
+            scratch = attention.workspace(threads, short, queries.shape[1] // heads)
+            attention.attend(queries, memory, short, *options, ABSENT, ABSENT, scratch)
         if is_long.any():
-            long_attention.attend(
-                queries, memory, spans[is_long], heads, causal, added[:, ::-1].copy(), out,
-                *long_attention.workspace(threads, lengths[:, 1].max(), size, self._precision),
-            )  # fmt: skip
+            long_attention.attend(queries, memory, spans[is_long], *options, self._precision)
         return out
 
     def attend_cached(
