@@ -1,6 +1,7 @@
 """Audio through `decode`, `load`, `tune` and `bench`. In one file, the fixtures train once."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -268,6 +269,22 @@ def test_lattices_are_written_and_kept(model, hearing):
         decode(hearing, clip, lattices=clip)
 
 
+def test_a_graph_of_the_users_own_decides_the_words(model):
+    kaldifst, task = pytest.importorskip("kaldifst"), model.task
+    labels = [ids[0] + 1 for ids in task.tokenizer.encode(list(tones.WORDS))]
+    arcs = [f"{state} 0 {task.blank + 1} 0" for state in range(6)] + list("012345")
+    for word, label in enumerate(labels, 1):
+        arcs += [f"{state} {word} {label} {word * (state != word)}" for state in range(6)]
+    kaldifst.compile("\n".join(arcs) + "\n").write("TLG.fst")
+    names = ["<eps>", *(f"{word}s" for word in tones.WORDS)]
+    Path("words.txt").write_text("".join(f"{name} {n}\n" for n, name in enumerate(names)))
+    options = {"graph": "TLG.fst", "words": "words.txt", "max_active": 50, "lattices": "lat.ark"}
+    assert list(decode_lines(model, [tones.write("a.wav", "ant eel")], **options)) == ["ants eels"]
+    assert Path("lat.words.txt").read_text().split()[:12] == Path("words.txt").read_text().split()
+    with pytest.raises(S2SError, match="whose beam is --beam-threshold"):
+        next(decode_lines(model, ["a.wav"], beam=10, **options))
+
+
 def test_the_attention_decoder_rescores_by_default(live_model):
     sound, task, options = (say("ant cat"), RATE), live_model.task, {"n_best": 16}
     plain = live_model.search(sound, attention_weight=0, **options).n_best
@@ -312,7 +329,9 @@ def test_a_neural_language_model_rescores_in_its_own_case(model, hearing, neural
         assert api.load(tuned, precision="fp32").decode(sound) == "ant dog"
 
 
-def test_tune_runs_the_network_once_and_the_folder_alone_decodes(hearing, monkeypatch, caplog):
+def test_tune_runs_the_network_once_and_the_folder_alone_decodes(
+    hearing, spoken, monkeypatch, caplog
+):
     caplog.set_level("INFO", "s2s")
     tuned = api.tune(hearing, lm=arpa("a.arpa", "cat"), precision="fp32")
     assert "WER by --lm-weight" in caplog.text
@@ -333,6 +352,19 @@ def test_tune_runs_the_network_once_and_the_folder_alone_decodes(hearing, monkey
         assert moved.decode(sound, **off) == "ant cat"
     assert not (api.average(hearing, "strict").path / "bundle").exists()
     assert "bundles differ" in caplog.text
+    api.train(spoken, model="moved", settings={"precision": "fp32"}, max_steps=1)
+    assert "leaves the model's bundle behind" in caplog.text
+
+
+def test_the_code_in_the_manual(hearing, capsys):
+    manual = (Path(__file__).parents[2] / "docs/transcribe.md").read_text()
+    code = "".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
+    api.average(hearing, best=1, output="my-model")
+    tones.write("talk.mp3", "cat dog")
+    arpa("4gram.arpa", "eel")
+    names = {"s2s": api, "samples": (samples := say(TEXT, 8000))}
+    exec(code, names | {"chunks": np.array_split(samples, 3)})
+    assert re.findall("text='(\\w+)'", capsys.readouterr().out) == TEXT.split()
 
 
 @pytest.mark.parametrize(

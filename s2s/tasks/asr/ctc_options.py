@@ -90,4 +90,7 @@ class RecognitionOptions(AudioOptions, CtcOptions, GraphOptions):
         for name, cause in causes.items():
             if cause and name in choices:
                 raise S2SError(f"{flag(name)} {cause}")
-        return chosen.model_copy(update={"attention_weight": weight})
+        settled = {"attention_weight": weight}
+        if chosen.graph and "beam_threshold" not in choices:
+            settled["beam_threshold"] = GraphOptions.model_fields["beam_threshold"].default
+        return chosen.model_copy(update=settled)
