@@ -76,7 +76,8 @@ class Labeller:
             sums, most = sums + weighted(logits).sum(0), max(most, float(presence(logits).max()))
             if seconds is not None:
                 label, score, more = ranked(pooled(sums), self.labels, self.options.n_best)
-                words = [Span(label, 0, seconds, math.exp(score))] if self.options.times else None
+                timed = self.options.times or self.options.confidence
+                words = [Span(label, 0.0, seconds, math.exp(score))] if timed else None
                 self._doubtful += most < 0.1
                 yield Transcript(label, score, log_prob=score, words=words, more=more)
                 sums, most = torch.zeros(()), 0.0

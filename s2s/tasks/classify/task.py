@@ -25,6 +25,7 @@ from s2s.store.artifact import Artifact
 from s2s.store.model import read_config
 from s2s.tasks import task_named
 from s2s.tasks.asr.decodable import DecodableAudio
+from s2s.tasks.asr.options import AudioOptions
 from s2s.tasks.classify.labelling import label_loss, relabelled
 from s2s.tasks.classify.levels import levelled
 from s2s.tasks.classify.scenes import UNSURE, Part, Scenes, stretched
@@ -113,7 +114,7 @@ class Classification(HearingTask, DecodableAudio):
     def defaults(self, train: Census, fine_tuning: bool, imported: bool) -> dict[str, Any]:
         # 32 for two thousand clips, and 128 for a hundred thousand.
         clips = 2 ** min(max(round(5 + 0.35 * math.log2(train.rows / 2000)), 4), 9)
-        fitted: dict[str, Any] = {"batch_tokens": clips, "label_smoothing": 0.0}
+        fitted = super().defaults(train, fine_tuning, imported) | {"batch_tokens": clips}
         if imported:
             return fitted
         fitted |= {"dropout": 0.1, "dropout_epochs": 0 if fine_tuning else 5}
@@ -176,6 +177,12 @@ class Classification(HearingTask, DecodableAudio):
     @property
     def sample_rate(self) -> int:
         return self.network.config.sample_rate
+
+    def settle(self, defaults: Mapping[str, Any], choices: Mapping[str, Any]) -> AudioOptions:
+        """Occurrences always come with their times."""
+        return super().settle(
+            defaults, {**choices, "times": True} if choices.get("detect") else choices
+        )
 
     def recognizer(self, options: SpottingOptions) -> Labeller | Detector:
         labels, seconds = self.tokenizer, self.usual_seconds + CONTEXT
