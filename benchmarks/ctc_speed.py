@@ -4,9 +4,10 @@
     python benchmarks/ctc_speed.py outputs.npz metadata.csv --work ctc-work
 
 `metadata.csv` holds all 13,100 transcripts of LJ Speech. The language models are made from those
-that are not decoded. Weights are tuned on the even clips, and kept in the work folder; the odd
-clips are timed and scored. Times are the median CPU seconds of rounds that take every setting in
-turn, on one thread, from log-probabilities to text.
+that are not decoded. Weights and beams are tuned on the even clips (the peer's weights are kept in
+the work folder), and the odd clips are timed and scored. Times are the median CPU
+seconds of rounds that take every setting in turn,
+on one thread, from log-probabilities to text.
 """
 
 import argparse
@@ -30,13 +31,9 @@ from s2s.search.ctc import CtcSearch, WordSymbols, kaldi_entry, read_lm, tune
 from s2s.store.lines import read_lines
 
 BLANK = 0
-PEER_BEAMS = [  # Hypotheses, tokens, threshold.
-    *product((5, 10, 25, 50), (3, 5, 10), (10, 15, 25)),
-    (100, 10, 25),
-    (100, 32, 25),
-    (500, 32, 50),
-]
-OUR_BEAMS = [(4, 4, 8), (8, 4, 10), (16, 8, 12), (64, 16, 16), (256, 32, 25)]
+# Hypotheses, tokens, threshold.
+PEER_BEAMS = [*product((2, 3, 5, 10, 25), (2, 3, 10), (5, 10, 25)), (50, 10, 25), (100, 10, 25)]
+OUR_BEAMS = [(2, 2, 5), (4, 4, 8), (8, 4, 10), (16, 8, 12), (32, 16, 14), (128, 32, 20)]
 
 
 def normal(text):
@@ -196,7 +193,7 @@ def main(options):
         decoders[f"flashlight {name}", beams] = peer.decoder(beams, *weights[name])
     times, rates = {key: [] for key in decoders}, {}
     for _, (key, decode) in product(range(options.rounds), decoders.items()):
-        if times[key] and times[key][0] > 1:  # Too slow to matter.
+        if times[key] and times[key][0] > 0.3:  # Too slow to be chosen.
             continue
         started = time.process_time()
         found = [decode(x) for x in outputs]
@@ -205,15 +202,24 @@ def main(options):
     seconds = {key: statistics.median(own) for key, own in times.items()}
 
     print(f"\n{sum(map(len, outputs)):,} frames, {len(' '.join(references).split()):,} words")
-    print(f"{'':20}{'beam, tokens, threshold':>24}{'WER':>7}{'ms':>9}")
+    seen = {key: wer(tuning[1], list(map(decode, tuning[0]))) for key, decode in decoders.items()}
+    print(f"{'':20}{'beam, tokens, threshold':>24}{'WER':>7}{'ms':>9}{'tuning WER':>12}")
     for key in decoders:
-        print(f"{key[0]:20}{key[1]!s:>24}{rates[key]:7.2f}{1000 * seconds[key]:9.1f}")
-    for name in peers:
-        keys = [key for key in decoders if key[0] == f"flashlight {name}"]
-        peer = min(keys, key=lambda key: (rates[key], seconds[key]))
-        print(f"\n{peer[0]} is best at {peer[1]}: WER {rates[peer]:.2f}")
-        for key in (key for key in decoders if key[0] == "s2s"):
-            print(f"  s2s {key[1]}: WER {rates[key]:.2f}, {seconds[peer] / seconds[key]:.1f}x")
+        print(
+            f"{key[0]:20}{key[1]!s:>24}{rates[key]:7.2f}{1000 * seconds[key]:9.1f}{seen[key]:12.2f}"
+        )
+
+    def fastest_at_best(name, by):
+        return min((k for k in decoders if k[0] == name), key=lambda k: (by[k], seconds[k]))
+
+    own = fastest_at_best("s2s", seen)
+    print(f"\ns2s {own[1]}, chosen on the tuning half: WER {rates[own]:.2f}")
+    for name, (half, by) in product(peers, {"tuning": seen, "scored": rates}.items()):
+        peer = fastest_at_best(f"flashlight {name}", by)
+        print(
+            f"{peer[0]} {peer[1]}, chosen on the {half} half: WER {rates[peer]:.2f},"
+            f" {seconds[peer] / seconds[own]:.1f} times as long"
+        )
     check_lattices(tuned, outputs, references, work)
 
 

@@ -8,21 +8,20 @@ import numpy as np
 from s2s.errors import S2SError
 from s2s.search.ctc.frames import LINKS_PER_FRAME, search_frames
 from s2s.search.ctc.histories import lattice_of, runs_in, trace
-from s2s.search.ctc.hypotheses import COUNTS, FOLD, HYPOTHESIS, LINK, RULES
+from s2s.search.ctc.hypotheses import COUNTS, FOLD, HYPOTHESIS, LINK, NO_WORDS, RULES
 from s2s.search.ctc.labels import Settled
 from s2s.search.ctc.lattice import with_alternatives
 from s2s.search.ctc.options import DEFAULT_BEAM, CtcOptions
 from s2s.search.ctc.recombination import collect
 from s2s.search.ctc.results import Result
-from s2s.search.ctc.trie import SPACE, hotword_trie
+from s2s.search.ctc.trie import hotword_trie
+from s2s.search.ctc.unknown import UNKNOWN_SHARE
 from s2s.search.ctc.vocabulary import Vocabulary
 
 MAX_FRAMES = 2**31 - 2
 
-UNKNOWN_SHARE = 0.01
-"""Unknown words, taken together, are at least this likely."""
-
 _END = np.zeros((1, 1), np.float32)
+_FIRST_COUNTS = np.array([(0, 1, 0, 0)], COUNTS)
 
 
 class Plan:
@@ -41,12 +40,13 @@ class Plan:
             vocabulary.trie,
             hotword_trie(phrases),
             vocabulary.table,
-            vocabulary.bigrams,
+            vocabulary.letters,
         )
         self.rules = self._rules(max(phrases.values(), default=0.0))
-        self.first = np.zeros(1, HYPOTHESIS)
-        start = {"history": 1, "byte": SPACE, "hot": 1, "state": vocabulary.start}
-        for name, value in (start | {"label": self.labels.blank, "link": -1, "ended": -1}).items():
+        self.first = np.zeros(self.beam, HYPOTHESIS)
+        start = {"history": NO_WORDS, "state": vocabulary.start, "label": self.labels.blank}
+        start |= {"letters": vocabulary.first_letters, "hot": 1, "link": -1, "ended": -1}
+        for name, value in start.items():
             self.first[name] = value
         self._local = threading.local()
 
@@ -69,6 +69,7 @@ class Plan:
             "token_beam": self.token_beam,
             "unknown": vocabulary.unknown,
             "end": vocabulary.end,
+            "first_letters": vocabulary.first_letters,
             "closed": vocabulary.closed,
         }
         return np.array([tuple(values[name] for name in RULES.names or ())], RULES)
@@ -91,9 +92,8 @@ class Plan:
 class BeamStream:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.settled = plan, Settled(plan.labels)
-        self.counts = np.array([(0, 1, 0, 0)], COUNTS)
-        self.beam = np.empty(plan.beam, HYPOTHESIS)
-        self.beam[:1] = plan.first
+        self.counts = _copy(_FIRST_COUNTS)
+        self.beam = _copy(plan.first)
         self.links = np.empty(LINKS_PER_FRAME * plan.beam + 256, LINK)
         self.folds = np.empty(plan.beam, FOLD)
 
@@ -118,9 +118,8 @@ class BeamStream:
 
     def finish(self) -> Result:
         # On copies, so that the stream may go on.
-        while not self._search(_END, True, counts := self.counts.copy(), beam := self.beam.copy()):
+        while not self._search(_END, True, counts := _copy(self.counts), beam := _copy(self.beam)):
             self._make_room()
-        self.beam["ended"] = -1
         frames, size, links, folds = counts.item()
         if size:
             finals = beam[:size]
@@ -159,6 +158,9 @@ class BeamStream:
 def _with_room(array: np.ndarray, size: int) -> np.ndarray:
     if len(array) >= size:
         return array
-    larger = np.empty(size + size // 2, array.dtype)
-    larger[: len(array)] = array
-    return larger
+    return _copy(array, size + size // 2 - len(array))
+
+
+def _copy(array: np.ndarray, more: int = 0) -> np.ndarray:
+    """As bytes, since NumPy copies records field by field, ten times as slowly."""
+    return np.frombuffer(bytearray(array.tobytes() + bytes(more * array.itemsize)), array.dtype)

@@ -24,10 +24,10 @@ HYPOTHESIS = np.dtype(
         ("bonus", "f8"),  # For those words, and for whole hotwords.
         ("strongest", "f8"),  # The score of the largest term in this frame's sum.
         ("history", "i8"),  # The hash of its whole words.
-        ("before", "i8"),  # The same without the last of them.
-        ("word", "i8"),  # The hash of its open word.
+        ("before", "i8"),  # The same before the label that ended the last of them.
+        ("word", "i8"),  # The hash of its open word, or 0.
         ("spelling", "f4"),  # The log-probability of those bytes, as an unknown word's.
-        ("byte", "i4"),  # The last of them, or a space.
+        ("letters", "i4"),  # The state after them in the model of spellings, if there is one.
         ("node", "i4"),  # Their place among the known words, or -1.
         ("hot", "i4"),  # Its place among the hotwords.
         ("state", "i4"),  # The language model's.
@@ -45,15 +45,17 @@ LINK = _record(f8="acoustic lm bonus", i4="previous label start end", f4="peak")
 """A run of a label that has ended, with its hypothesis's scores then."""
 FOLD = _record(f8="acoustic lm bonus", i4="loser winner")
 """The last links of two recombined hypotheses, and the loser's scores less the winner's."""
+NO_WORDS = 0x6A09E667F3BCC908
+"""The hash of an empty history. It is arbitrary, but no word's hash must lead to it."""
 COUNTS = _record(i8="frames hypotheses links folds")
 RULES = _record(
     f8="threshold lm_weight word_bonus unknown_shift unknown_ahead slack fold_beam",
-    i8="blank beam token_beam unknown end closed",
+    i8="blank beam token_beam unknown end first_letters closed",
 )
 """`slack` bounds what a label can gain within a word. Folds within `fold_beam` are recorded."""
 
 Tables = tuple[Array, ...]
-"""The labels' bytes and their offsets, the words, the hotwords, the n-grams, the byte bigrams."""
+"""The labels' bytes and their offsets, the words, the hotwords, and n-grams of words and bytes."""
 
 
 @inlined
@@ -65,13 +67,15 @@ def mix(hash_: int, value: int) -> int:
 @inlined
 def extend(one: Record, label: int, ending: bool, rules: Record, tables: Tables) -> bool:
     """Spell a label and score the result. False if the lexicon forbids it."""
-    spelt, offsets, words, hotwords, ngrams, bigrams = tables
+    spelt, offsets, words, hotwords, ngrams, letters = tables
+    history = one.history
     for at in range(offsets[label], offsets[label + 1]):
         byte = np.int64(spelt[at])
-        if byte == SPACE and one.byte == SPACE:
+        if byte == SPACE and one.word == 0:
             continue
-        one.spelling += bigrams[one.byte, byte]
-        one.byte = byte
+        if one.letters >= 0:
+            log_prob, one.letters = advance(letters, one.letters, np.int32(byte))
+            one.spelling += log_prob
         if byte != SPACE:
             one.word = mix(one.word, byte)
             if one.node >= 0:
@@ -83,11 +87,13 @@ def extend(one: Record, label: int, ending: bool, rules: Record, tables: Tables)
         if len(hotwords) > 3:
             one.hot = follow(hotwords, one.hot, byte)
             one.bonus += hotwords[one.hot].gain
+    if one.history != history:
+        one.before = history
     if ending:
-        one.lm += advance(ngrams, one.state, rules.end)[0]
+        one.lm += advance(ngrams, one.state, np.int32(rules.end))[0]
         one.hot = 0
     lm, bonus = one.lm, one.bonus + hotwords[one.hot].ahead
-    if one.byte != SPACE:
+    if one.word != 0:
         lm += words[one.node].ahead if one.node >= 0 else rules.unknown_ahead + one.spelling
         bonus += rules.word_bonus
     one.score = one.acoustic + rules.lm_weight * lm + bonus
@@ -102,11 +108,11 @@ def _end_word(one: Record, rules: Record, words: Array, ngrams: Array) -> bool:
         id_, name, extra = known.link, known.name, known.gain
     elif rules.closed:
         return False
-    log_prob, one.state = advance(ngrams, one.state, id_)
+    log_prob, one.state = advance(ngrams, one.state, np.int32(id_))
     one.lm += log_prob + extra
     one.bonus += rules.word_bonus
-    one.before, one.history = one.history, mix(one.history, name)
-    one.word, one.node, one.spelling = 0, 0, 0.0
+    one.history = mix(one.history, name)
+    one.word, one.node, one.spelling, one.letters = 0, 0, 0.0, rules.first_letters
     return True
 
 

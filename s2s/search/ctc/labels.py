@@ -45,6 +45,7 @@ class Labels:
         self.parts = [self._parts(spelling) for spelling in spellings]
         """For each label: bytes, and then each break and the bytes after it."""
         self.parts[blank] = [b""]
+        self._unbroken = [parts[0] if len(parts) == 1 else b"" for parts in self.parts]
 
     def _parts(self, spelling: bytes) -> list[bytes]:
         spelling = spelling.replace(_JOINT, b"\xfe")  # No more valid, and no break.
@@ -74,7 +75,11 @@ class Labels:
     def spell(self, partial: Partial, runs: Iterable[Run], words: list[Word]) -> Partial:
         """Go on from `partial`, and add to `words` those that end."""
         text, start, end, sure, spaced = partial
+        unbroken = self._unbroken
         for token, first, last, peak in runs:
+            if text and (part := unbroken[token]):  # The usual case, at twice the speed.
+                text, end, sure = text + part, last, sure + peak
+                continue
             breaks = False
             for part in self.parts[token]:
                 if breaks:

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from s2s.store.settings import Settings
 
-DEFAULT_BEAM = 64
+DEFAULT_BEAM = 32
 MAX_BEAM = 10_000
 MAX_N_BEST = 1000
 MAX_WEIGHT = 1000.0
@@ -26,14 +26,14 @@ class LatticeOptions(Settings):
 class CtcOptions(LatticeOptions):
     beam: int | None = Field(None, ge=1, le=MAX_BEAM)
     """The most hypotheses kept after a frame. By default the search is greedy, unless a language
-    model, a lexicon, hotwords, n-best or a lattice needs a beam, which is then 64."""
-    beam_threshold: float = Field(16.0, gt=0)
+    model, a lexicon, hotwords, n-best or a lattice needs a beam, which is then 32."""
+    beam_threshold: float = Field(14.0, gt=0)
     """A hypothesis, or a token in a frame, is dropped once it is this far behind the best."""
     token_beam: int = Field(16, ge=1, le=1000)
     """The most tokens tried in a frame, beside the blank."""
-    lm_weight: float = Field(0.6, ge=0, le=MAX_WEIGHT)
+    lm_weight: float = Field(0.5, ge=0, le=MAX_WEIGHT)
     """Multiplies the language model's natural log-probability."""
-    word_bonus: float = Field(1.0, ge=-MAX_WEIGHT, le=MAX_WEIGHT)
+    word_bonus: float = Field(0.5, ge=-MAX_WEIGHT, le=MAX_WEIGHT)
     """Added for each word, when there is a language model."""
     unknown_penalty: float = Field(0.0, ge=-MAX_WEIGHT, le=MAX_WEIGHT)
     """Taken from the log-probability of a word that the language model lacks."""

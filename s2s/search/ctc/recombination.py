@@ -63,7 +63,7 @@ def recombine(
         if not active[i]:
             continue
         one = beam[leaders[i]]
-        future = mix(mix(mix(mix(one.word, one.state), one.hot), one.label), 0)
+        future = mix(mix(mix(mix(one.word, 0), one.state), one.hot), one.label)
         first = find(slots, keys, mask, future, i)
         if first == i:
             continue

@@ -60,6 +60,12 @@ class Search(Protocol):
 
     def start(self) -> Stream: ...
 
+    def decode(self, log_probs: np.ndarray) -> Result:
+        """A whole utterance at once."""
+        stream = self.start()
+        stream.feed(log_probs)
+        return stream.finish()
+
 
 def rescored(result: Result, scores: Sequence[float], weight: float = 1.0) -> Result:
     """The best of `result.n_best` once each has gained `weight` times its outside score.

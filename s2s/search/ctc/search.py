@@ -4,18 +4,16 @@ import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
-import numpy as np
-
 from s2s.search.ctc.beam import BeamStream, Plan
 from s2s.search.ctc.greedy import GreedyStream
 from s2s.search.ctc.lists import Hotwords, Lexicon
 from s2s.search.ctc.options import CtcOptions
-from s2s.search.ctc.results import Result, Stream
+from s2s.search.ctc.results import Search, Stream
 from s2s.search.ctc.vocabulary import Vocabulary
 from s2s.search.ngram.artifact import TextModel
 
 
-class CtcSearch:
+class CtcSearch(Search):
     """`spellings` holds the UTF-8 that each label adds to a text, with b" " between words.
 
     Make one and start many streams: its tables take time to build, and streams share them.
@@ -45,12 +43,6 @@ class CtcSearch:
 
     def start(self) -> Stream:
         return BeamStream(self._plan) if self._plan else GreedyStream(self.labels)
-
-    def decode(self, log_probs: np.ndarray) -> Result:
-        """A whole utterance at once."""
-        stream = self.start()
-        stream.feed(log_probs)
-        return stream.finish()
 
     def with_options(self, **changes: Any) -> Self:
         """A search that shares this one's tables."""

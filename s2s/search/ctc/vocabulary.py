@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from s2s.search.ctc.labels import Labels
 from s2s.search.ctc.lists import Hotwords, Lexicon
 from s2s.search.ctc.matching import SAMPLE, Alphabet, check_whole_words, splits_ideographs
 from s2s.search.ctc.trie import best_below, build_trie
+from s2s.search.ctc.unknown import spelling_model
 from s2s.search.ngram.artifact import TextModel
 from s2s.search.ngram.table import HEADER, ROOT
 from s2s.text.word_list import BOS, EOS, UNK
@@ -71,7 +72,11 @@ class Vocabulary:
         own = (self.alphabet.cased(word) for word in sorted(ids, key=ids.__getitem__))
         self.words = list(dict.fromkeys([*own, *(entry.text for entry in self.entries.values())]))
         self.trie = self._trie()
-        self.bigrams = _byte_bigrams(self.entries) if lm else np.zeros((256, 256), np.float32)
+        self.letters, self.first_letters = _NO_MODEL, -1
+        """The table and first state of the model of unknown words' spellings, or -1 for none."""
+        if lm and not self.closed:
+            model, self.first_letters = spelling_model(list(self.entries))
+            self.letters = model.table
         del self.entries, self._ids, self._caseless
 
     def _read(self, lm: TextModel) -> dict[str, int]:
@@ -165,13 +170,3 @@ class Vocabulary:
         nodes["gain"][ends] = log_probs[ends] - self.unigrams[ids]
         nodes["ahead"][1:-1] = best_below(nodes, parents, log_probs)[1:]
         return nodes
-
-
-def _byte_bigrams(words: Iterable[bytes]) -> np.ndarray:
-    """[byte, next byte] log-probabilities of a spelling between spaces, smoothed by Witten-Bell."""
-    text = np.frombuffer(b" " + b" ".join(words) + b" ", np.uint8).astype(np.int64)
-    counts = np.bincount(text[:-1] * 256 + text[1:], minlength=256 * 256).reshape(256, 256)
-    singles = counts.sum(0) + 0.1
-    kinds = np.maximum((counts > 0).sum(1, keepdims=True), 1)
-    smoothed = counts + kinds * singles / singles.sum()
-    return np.log(smoothed / smoothed.sum(1, keepdims=True)).astype(np.float32)

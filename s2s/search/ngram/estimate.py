@@ -94,7 +94,9 @@ def _grow(array: np.ndarray, size: int) -> None:
         array.resize(size + size // 8, refcheck=False)  # In place, and with zeros.
 
 
-def estimate(counted: list[Counted], never: Sequence[int], prune: Sequence[int] = (0,)) -> Estimate:
+def estimate(
+    counted: list[Counted], never: Sequence[int], prune: Sequence[int] = (0,), warn: bool = True
+) -> Estimate:
     """Smooth the counts, emptying their list to free memory.
 
     Unseen words get some probability too, except those in `never`, which has the start token.
@@ -124,7 +126,7 @@ def estimate(counted: list[Counted], never: Sequence[int], prune: Sequence[int] 
         orders.append(Grams(contexts, grams.words[kept], log_probs, backoffs))
         kept_below = kept
     orders[0].log_probs[~possible] = NEVER
-    if guessed:
+    if guessed and warn:
         log.warning(
             "the text has too few rare n-grams of order %s to estimate discounts from, as is "
             "usual for little text, repeated lines or a small alphabet; they are %s, %s and %s",
