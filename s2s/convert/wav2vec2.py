@@ -129,7 +129,7 @@ class Wav2Vec2(SpeechFamily):
         blank, unknown = ids[named["pad"]], ids[named["unk"]]
         case = str.lower if settings.get("do_lower_case", False) else str
         letters = {
-            " " if letter == named["word_delimiter"] else case(letter): id_
+            id_: " " if letter == named["word_delimiter"] else case(letter)
             for letter, id_ in ids.items()
             if id_ not in (blank, unknown)
         }
@@ -138,8 +138,8 @@ class Wav2Vec2(SpeechFamily):
         conventions = Conventions(
             self.vocab_size, start, end, [], [], unknown_id=unknown, blank_id=blank
         )
-        conventions = fitted(source, conventions, [*letters.values(), *silent], silent)
-        stored = json.dumps({"letters": letters, "unknown": unknown}).encode()
+        conventions = fitted(source, conventions, [*letters, *silent], silent)
+        stored = json.dumps({"letters": sorted(letters.items()), "unknown": unknown}).encode()
         return Tokenizer("alphabet", {Alphabet.FILES[0]: stored}, conventions=conventions), {}
 
     def _positions(self, checkpoint: Checkpoint) -> dict[str, np.ndarray]:

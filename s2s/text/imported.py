@@ -82,9 +82,9 @@ class Alphabet:
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         stored = json.loads(files["alphabet.json"])
-        self._ids: dict[str, int] = stored["letters"]
+        self._letters: dict[int, str] = dict(stored["letters"])
         self._unknown: int = stored["unknown"]
-        self._letters = {id_: letter for letter, id_ in self._ids.items()}
+        self._ids = {letter: id_ for id_, letter in self._letters.items()}
         letters = "".join(self._ids)
         self._case = str.upper if letters.isupper() else str.lower if letters.islower() else str
         longer = sorted((each for each in self._ids if len(each) > 1), key=len, reverse=True)

@@ -147,7 +147,6 @@ class Wav2Vec2(Acoustic):
     Config = Wav2Vec2Config
     presets: ClassVar = {}
     frozen = ("front.*",)
-    """The weights that fine-tuning leaves alone by default."""
     config: Wav2Vec2Config
 
     def __init__(self, config: Wav2Vec2Config, vocab_size: int) -> None:

@@ -50,8 +50,7 @@ class Whisper(Transformer):
     presets: ClassVar = {}
     reads_audio = True
     stride = 2
-    frozen = ("encoder.positions.*",)
-    """The weights that fine-tuning leaves alone by default. These are sinusoids."""
+    frozen = ("encoder.positions.*",)  # They are sinusoids.
     config: WhisperConfig
     encoder: Stack
 

@@ -141,7 +141,7 @@ class WhisperRecognizer:
         text = [token for phrase in phrases for token in phrase.tokens]
         part = Part(self._spelt(text), window.language)
         spaced = options.translate or window.language not in UNSPACED
-        if spaced and not part.text.startswith(b" "):
+        if spaced and part.text[:1].strip():
             part.text = b" " + part.text
         if not (text and (options.times or options.confidence)):
             return part

@@ -74,8 +74,7 @@ class WhisperTask(HearingTask, DecodableAudio):
 
     def defaults(self, train: Census, fine_tuning: bool, imported: bool) -> dict[str, Any]:
         """It was trained with no dropout."""
-        own = {"dropout": 0.0, "freeze": list(self.network.frozen)}
-        return super().defaults(train, fine_tuning, imported) | own
+        return super().defaults(train, fine_tuning, imported) | {"dropout": 0.0}
 
     def unfit(self, rows: pa.RecordBatch) -> tuple[np.ndarray, str]:
         most = self.network.config.max_positions - 3 * bool(self.controls.languages) - 1
@@ -93,11 +92,9 @@ class WhisperTask(HearingTask, DecodableAudio):
         changes = {"timestamps": "never"}
         if LANGUAGE in train.column_names:
             vars(self)["columns"] = (*type(self).columns, LANGUAGE)
+            names = train[LANGUAGE].unique().to_pylist()
             try:
-                codes = {
-                    self.controls.code(str(name or ""))
-                    for name in train[LANGUAGE].unique().to_pylist()
-                }
+                codes = {self.controls.code(str(name or "")) for name in names}
             except S2SError as error:
                 raise S2SError(f"{dataset}: in its {LANGUAGE} column, {error}") from None
             if codes - {"", self.controls.language}:
