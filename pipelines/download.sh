@@ -7,10 +7,11 @@ file=$1 checksums=$2
 shift 2
 partial=$file.partial
 
-# The checksum of NAME.gz is that of NAME, so that a mirror may compress it anew.
-name=$(basename "$file" .gz)
+# The checksum of NAME.gz is that of NAME, so that a mirror may compress it anew. That of a tar is
+# of the file as it is published.
+name=$(basename "$file")
 content=(cat)
-[[ $file == *.gz ]] && content=(gzip -dcf)
+[[ $name == *.gz && $name != *.tar.gz ]] && name=${name%.gz} content=(gzip -dcf)
 
 # Each publisher has its own kind of checksum, which its length tells.
 wanted=$(awk -v name="$name" '{ sub(/\r$/, "") } $2 == name { print tolower($1); exit }' "$checksums")

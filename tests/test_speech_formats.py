@@ -197,6 +197,23 @@ def test_another_suffix_is_matched_aloud(caplog):
     assert "absent .wav files read from .opus files" in caplog.text
 
 
+def test_audio_may_be_one_part_of_a_tar():
+    clips = [put(f"c/{number}/x.wav", clip(number)).read_bytes() for number in range(2)]
+    put("a.csv", "audio,text\nx.wav,hi\n")
+    tar = packed("c.tar", "c")
+    found = [prepare("asr", test="a.csv", audio=f"{tar}/{number}") for number in range(2)]
+    assert [stored(dataset, "test", "audio")[0] for dataset in found] == clips
+
+
+def test_lists_and_audio_may_be_pipes():
+    for content in (put("x.wav", tone()).read_bytes(), b'{"audio": "x.wav", "text": "hi"}'):
+        end, start = os.pipe()
+        os.write(start, content)
+        os.close(start)
+        assert stored(prepare("asr", test=f"/dev/fd/{end}"), "test", "duration") == [0.25]
+        os.close(end)
+
+
 def test_columns_are_named_or_numbered():
     put("x.wav", tone())
     put("a.csv", "who;clip;said;score\nann;x.wav;hi;5\n")
@@ -214,6 +231,14 @@ def test_bare_audio_is_only_a_test_set():
         assert stored(prepare("asr", test=given), "test", "text") == ["", ""]
         with pytest.raises(S2SError, match="has no transcripts"):
             prepare("asr", train=given)
+
+
+def test_links_in_a_circle_end():
+    put("talks/a/x.wav", tone())
+    Path("talks/b").mkdir()
+    for link, target in [("a/to", "../b"), ("b/to", "../a"), ("a/up", "..")]:
+        Path("talks", link).symlink_to(target)
+    assert stored(prepare("asr", test="talks"), "test", "file") == ["a/x.wav", "b/to/x.wav"]
 
 
 def test_a_name_that_is_not_utf8():

@@ -69,8 +69,7 @@ def tokenize(
         reused = Tokenizer.load(Artifact.open(resolve(like), "dataset", "run", "model").path)
         if schema.languages:
             check_languages(source, reused, like)
-        if hears:
-            tokenize_audio.check_reusable(reused, schema, like)
+        tokenize_audio.check_reusable(reused, schema, like)
         reused.warns = False  # The report has the whole count.
         options = {"like": reused.digest}
     else:

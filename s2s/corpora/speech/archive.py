@@ -18,6 +18,7 @@ from s2s.errors import S2SError
 from s2s.progress import progress
 from s2s.store.inputs import InputFile
 from s2s.store.lines import DECOMPRESSORS, read_lines
+from s2s.store.manifest import hash_value
 
 TAR_SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
 MAX_LIST_BYTES = 4 << 30
@@ -90,7 +91,7 @@ class Archive(Tree):
         return self._name + _rooted(path).rstrip("/")
 
     def digest(self, keys: Sequence[str]) -> str:
-        return hash_files([self._path])
+        return hash_value([hash_files([self._path]), keys])
 
     def openers(self, keys: Collection[str]) -> Iterator[tuple[str, Opener]]:
         members = {key: self._members[_rooted(key)] for key in keys}

@@ -129,7 +129,11 @@ def _is_bare(corpus: Corpus) -> int:
 
 
 def _check(corpus: Corpus, rows: Sequence[tuple[Utterance, Any]], choices: Choices) -> None:
-    faults = [(it.file or it.name, fault) for it, fault in rows if fault and isinstance(fault, str)]
+    faults = [
+        (it.file or it.name or f"row {number}", fault)
+        for number, (it, fault) in enumerate(rows, 1)
+        if fault and isinstance(fault, str)
+    ]
     check_rejected(corpus.file, faults, len(rows), choices.max_rejected)
 
 

@@ -3,9 +3,11 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from s2s.audio.read import AudioFile, Unreadable
 from s2s.corpora.formats import claim_name
 from s2s.corpora.rows import Reading
 from s2s.corpora.speech import folders, kaldi, lhotse, librispeech, sphinx, tables
@@ -14,7 +16,7 @@ from s2s.corpora.speech.inputs import Input, place_of
 from s2s.corpora.speech.listing import Listing, Request, Utterance, split_named
 from s2s.corpora.speech.stores import Disk, Place, is_audio, is_hidden
 from s2s.errors import S2SError, unknown_name
-from s2s.schema import LABEL
+from s2s.schema import LABEL, SPLITS
 from s2s.store.artifact import Artifact
 
 
@@ -80,7 +82,7 @@ def read_corpora(
                 kind, own = item.manifest.kind, request.afresh()
                 rows = list(read_artifact(item, split, own))
                 corpora.append(Corpus(split, f"{kind}.{split}", kind, str(item), own.reading, rows))
-            elif (place := place_of(item)).is_file() and is_audio(place.path):
+            elif _is_recording(place := place_of(item)):
                 loose.append(place)
             else:
                 name, listings = _find(place, tried, request)
@@ -95,6 +97,7 @@ def read_corpora(
             corpora += _read(listing.place, "folder", [listing], split, given, request)
     if request.reading.columns and not any(it.format in TABLES for it in corpora):
         raise S2SError("--columns is for tables and JSONL, and no input is one; see --format")
+    corpora.sort(key=lambda corpus: SPLITS.index(corpus.split))
     taken: set[str] = set()
     return [
         replace(it, name=claim_name(as_text(it.name).replace("#", "_"), taken)) for it in corpora
@@ -104,6 +107,14 @@ def read_corpora(
 def as_text(name: str) -> str:
     """A file's name may hold bytes that are not UTF-8, which a shard cannot."""
     return name.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def _is_recording(place: Place) -> bool:
+    """A pipe has no suffix to go by."""
+    if isinstance(place.tree, Disk) and place.path in place.tree.copies:
+        with suppress(Unreadable), closing(AudioFile(place.tree.real(place.path))):
+            return True
+    return place.is_file() and is_audio(place.path)
 
 
 def _find(place: Place, tried: Mapping[str, Format], request: Request) -> tuple[str, list[Listing]]:

@@ -133,14 +133,9 @@ class Disk(Tree):
 
         found = []
         for above, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-            here = Path(above).resolve()
             # Links are followed unless they lead back up, and no artifact is part of a corpus.
-            folders[:] = [
-                name
-                for name in folders
-                if not (is_hidden(name) or is_own(Path(above, name)))
-                and not here.is_relative_to(Path(above, name).resolve())
-            ]
+            below = (Path(above, name) for name in folders if not is_hidden(name))
+            folders[:] = [it.name for it in below if not (is_own(it) or _leads_back(it))]
             prefix = "".join(f"{part}/" for part in Path(above).relative_to(folder).parts)
             found += [prefix + name for name in files if not is_hidden(name)]
         return sorted(found)
@@ -232,6 +227,12 @@ def hash_files(paths: Sequence[Path]) -> str:
             note.parent.mkdir(parents=True, exist_ok=True)
             note.write_text(digest, "ascii")
     return digest
+
+
+def _leads_back(folder: Path) -> bool:
+    return folder.is_symlink() and any(
+        above.resolve().is_relative_to(folder.resolve()) for above in folder.parents
+    )
 
 
 def _hash_or_fault(path: Path) -> str:

@@ -110,7 +110,7 @@ def _find_table(
     where, width = f"{file.name}:{number}", tables.filled(cells)
     chosen: Sequence[str] = reading.columns
     audio = [place for place, cell in enumerate(cells, 1) if is_audio(cell.strip())]
-    if not chosen and is_piped and audio in ([], [1]):
+    if not chosen and is_piped and width <= 3 and audio in ([], [1]):
         chosen = ["1", str(_last_text(piped) + 1)]
     elif not chosen and len(audio) == 1 and width <= 2:
         chosen = [str(audio[0]), str(3 - audio[0])][:width]

@@ -1,0 +1,21 @@
+# What the recipes for audio share. A recipe sets what rules.mk asks for, MINUTES and
+# prepare_arguments, then includes this file.
+
+MODEL =
+AVERAGE = 3
+TOKENIZE_OPTIONS =
+TRAIN_OPTIONS =
+DECODE_OPTIONS =
+SCORE_OPTIONS =
+
+tokenize_arguments = $(TOKENIZE_OPTIONS)
+train_arguments = $(if $(MODEL),--model $(MODEL)) $(if $(MINUTES),--max-minutes $(MINUTES)) \
+    $(TRAIN_OPTIONS)
+average_arguments = --best $(AVERAGE)
+decode_arguments = --split test $(DECODE_OPTIONS)
+score_arguments = $(SCORE_OPTIONS)
+
+# The first of the names $1 that DATA holds, or else the first of them.
+stored = $(firstword $(if $(DATA),$(notdir $(wildcard $(addprefix $(DATA)/,$1)))) $1)
+
+include $(dir $(lastword $(MAKEFILE_LIST)))rules.mk
