@@ -1,0 +1,216 @@
+"""Speech recognition on a CPU: s2s in int8 and a peer in turn, on the same files and cores.
+
+    python benchmarks/asr_speed.py --ljspeech LJSpeech-1.1 --librispeech LibriSpeech/dev-clean
+
+Whisper is compared with faster-whisper in int8, on clips and on one long file, and wav2vec2 with
+transformers. The peer's fastest settings are found first, by trying them on some of the same audio.
+Each side is timed warm, from paths to texts. RTFx is seconds of audio a second.
+"""
+
+import argparse
+import multiprocessing
+import os
+import statistics
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import asr_once
+import jiwer
+import numpy as np
+import soundfile
+
+from s2s.metrics.normalizers import NORMALIZERS
+
+# As s2s does for itself. Without it, a peer loses much of its time to page faults.
+KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 30)}
+KEEP_MEMORY |= {"MALLOC_ARENA_MAX": "1"}
+
+
+class Clip(NamedTuple):
+    path: str
+    text: str
+    seconds: float
+
+    @classmethod
+    def of(cls, path, text):
+        return cls(str(path), text, soundfile.info(path).duration)
+
+
+class Result(NamedTuple):
+    rtfx: float
+    cpu_rtfx: float
+    wer: float
+
+
+def ljspeech(folder):
+    for line in (folder / "metadata.csv").read_text().splitlines():
+        name, _, text = line.split("|")
+        yield Clip.of(next((folder / "wavs").glob(f"{name}.*")), text)
+
+
+def librispeech(folder):
+    for table in sorted(folder.rglob("*.trans.txt")):
+        for name, text in (line.split(" ", 1) for line in table.read_text().splitlines()):
+            yield Clip.of(table.with_name(f"{name}.flac"), text)
+
+
+def spread(clips, seconds):
+    """Evenly spaced ones, which last about that long together."""
+    count = round(len(clips) * min(seconds / sum(clip.seconds for clip in clips), 1)) or 1
+    return [clips[n * len(clips) // count] for n in range(count)]
+
+
+def joined(clips, seconds, path):
+    """The first ones as one file, of about that length."""
+    clips = clips[: np.cumsum([clip.seconds for clip in clips]).searchsorted(seconds) + 1]
+    parts, rates = zip(*(soundfile.read(clip.path, dtype="int16") for clip in clips), strict=True)
+    soundfile.write(path, np.concatenate(parts), rates[0])
+    return [Clip.of(path, " ".join(clip.text for clip in clips))]
+
+
+class Side(NamedTuple):
+    process: object
+    function: object
+    fixed: dict
+    settings: dict
+
+    def run(self, clips):
+        job = self.function, [clip.path for clip in clips], self.fixed | self.settings
+        texts, *times = self.process.apply(asr_once.measure, job)
+        pair = ([clip.text for clip in clips], texts)
+        wer = 100 * jiwer.wer(*(list(map(NORMALIZERS["basic"], each)) for each in pair))
+        return Result(*(sum(clip.seconds for clip in clips) / each for each in times), wer)
+
+
+class Benchmark:
+    def __init__(self, options, stack):
+        import torch  # Here, so that the sides' processes do not import it.
+
+        self.options, self.stack, self.cores = options, stack, options.cores
+        self.has = torch.cpu.get_capabilities()
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self.layouts = [{"workers": 1, "threads": self.cores}]
+        self.layouts += [{"workers": self.cores, "threads": 1}] * (self.cores > 1)
+        corpora = {"LJ Speech": (ljspeech, options.ljspeech)}
+        corpora["LibriSpeech"] = librispeech, options.librispeech
+        self.corpora = {name: list(read(path)) for name, (read, path) in corpora.items() if path}
+        self.first = next(iter(self.corpora.values()))
+        self.shortest = [min(self.first, key=lambda clip: clip.seconds)]
+
+    def process(self, environment):
+        with mock.patch.dict(os.environ, environment):
+            return self.stack.enter_context(multiprocessing.get_context("spawn").Pool(1))
+
+    def ours(self, model, **options):
+        fixed = {"model": model, "precision": self.options.precision, "threads": self.cores}
+        return Side(self.process({}), asr_once.ours, fixed, options)
+
+    def fastest(self, sides, sample):
+        trials = []
+        for side in sides:
+            side.run(self.shortest)
+            trials.append((result := side.run(sample), side))
+            print(
+                f"  trial of {side.settings}: {result.rtfx:.1f}, WER {result.wer:.2f}", flush=True
+            )
+        return max(trials, key=lambda trial: trial[0].rtfx)[1]
+
+    def compare(self, title, ours, peers, clips):
+        seconds, words = sum(c.seconds for c in clips), sum(len(c.text.split()) for c in clips)
+        print(f"{title}: {len(clips)} files, {seconds:.0f} s, {words} words", flush=True)
+        sides = {"s2s": ours} | peers
+        ours.run(clips)  # The trials have warmed the peers. This compiles or loads the kernels.
+        rounds = [{n: s.run(clips) for n, s in sides.items()} for _ in range(self.options.rounds)]
+        for name, side in sides.items():
+            each = [results[name].rtfx for results in rounds]
+            text = f"  {name:14} RTFx {statistics.median(each):6.1f}"
+            text += f" ({', '.join(f'{x:.1f}' for x in each)}), WER {rounds[0][name].wer:.2f}"
+            text += f", {statistics.median(r[name].cpu_rtfx for r in rounds):.1f} a CPU second"
+            if side is not ours:
+                ratios = np.median([np.divide(r["s2s"][:2], r[name][:2]) for r in rounds], axis=0)
+                text += f"; s2s / peer {ratios[0]:.2f}, by CPU time {ratios[1]:.2f}"
+            print(text, flush=True)
+
+    def compare_on_clips(self, model, ours, peers, seconds):
+        for corpus, clips in self.corpora.items():
+            self.compare(f"{model}, {corpus}", ours, peers, spread(clips, seconds))
+
+    def whisper(self):
+        from ctranslate2.converters import TransformersConverter
+
+        options, model = self.options, self.options.whisper
+        copied = ["tokenizer.json", "preprocessor_config.json"]
+        converter = TransformersConverter(model, copy_files=copied)
+        fixed = {"model": converter.convert(str(self.folder / "whisper"), quantization="int8")}
+        ours = self.ours(model, beam=1, language="en")
+        environments = [{}]
+        if self.has.get("avx512_f"):  # Which it does not pick by itself.
+            environments.append({"CT2_FORCE_CPU_ISA": "AVX512"})
+        processes = [self.process(KEEP_MEMORY | each) for each in environments]
+
+        def peers(layouts, stamps):
+            each = [
+                o | {"batch": n, "timestamps": t} for o in layouts for n in (0, 8) for t in stamps
+            ]
+            return [Side(p, asr_once.faster_whisper, fixed, o) for p in processes for o in each]
+
+        if options.whisper_seconds:
+            sample = spread(self.first, options.trial_seconds)
+            peer = {"faster-whisper": self.fastest(peers(self.layouts, [False]), sample)}
+            self.compare_on_clips(model, ours, peer, options.whisper_seconds)
+        if options.long_seconds:
+            sample = joined(self.first, 4 * options.trial_seconds, self.folder / "sample.flac")
+            peer = {"faster-whisper": self.fastest(peers(self.layouts[:1], [False, True]), sample)}
+            whole = joined(self.first, options.long_seconds, self.folder / "long.flac")
+            self.compare(f"{model}, one long file", ours, peer, whole)
+
+    def wav2vec2(self):
+        options, model, process = self.options, self.options.wav2vec2, self.process(KEEP_MEMORY)
+        native, peers = self.has.get("avx512_bf16") or self.has.get("amx_bf16"), {}
+        choices = [layout | {"batch": 1} for layout in self.layouts]
+        choices.append(self.layouts[0] | {"batch": 4})
+        for dtype in ("bfloat16", "float32"):
+            fixed = {"model": model}
+            sides = [
+                Side(process, asr_once.transformers, fixed, {"dtype": dtype} | c) for c in choices
+            ]
+            if dtype == "bfloat16" and not native:
+                print("bfloat16 is emulated here, so it runs on the shortest clip alone")
+                self.fastest(sides[:1], self.shortest)
+            elif dtype == "bfloat16" or not native:
+                peers[dtype] = self.fastest(sides, spread(self.first, options.trial_seconds))
+        self.compare_on_clips(model, self.ours(model), peers, options.wav2vec2_seconds)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ljspeech", type=Path, help="a folder with metadata.csv")
+    parser.add_argument("--librispeech", type=Path, help="a folder with *.trans.txt under it")
+    parser.add_argument("--whisper", default="openai/whisper-tiny")
+    parser.add_argument("--wav2vec2", default="facebook/wav2vec2-base-960h")
+    parser.add_argument("--precision", default="int8", help="of s2s")
+    for name, default, what in [
+        ("whisper", 130, "of each corpus's clips; 0 for none"),
+        ("long", 240, "of the long file; 0 for none"),
+        ("wav2vec2", 80, "of each corpus's clips; 0 for none"),
+        ("trial", 26, "of clips to tune a peer on, and a quarter of the long file for that"),
+    ]:
+        parser.add_argument(f"--{name}-seconds", type=float, default=default, help=what)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
+    options = parser.parse_args()
+    if not (options.ljspeech or options.librispeech):
+        parser.error("give --ljspeech, --librispeech or both")
+    with ExitStack() as stack:
+        benchmark = Benchmark(options, stack)
+        if options.whisper_seconds or options.long_seconds:
+            benchmark.whisper()
+        if options.wav2vec2_seconds:
+            benchmark.wav2vec2()
+
+
+if __name__ == "__main__":
+    main()
