@@ -135,8 +135,9 @@ def check_lattices(search, outputs, references, work):
     errors = sum(
         r.lattice.oracle_errors(t.split()) for r, t in zip(results, references, strict=True)
     )
+    best = wer(references, [result.text for result in results])
     print(
-        f"\nlattices: {seconds:.3f} s, best path WER {wer(references, [r.text for r in results]):.2f},"
+        f"\nlattices: {seconds:.3f} s, best path WER {best:.2f},"
         f" oracle WER {100 * errors / words:.2f},"
         f" median paths {statistics.median(r.lattice.count_paths() for r in results):,.0f}"
     )

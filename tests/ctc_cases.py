@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from itertools import groupby, product
+from itertools import groupby, pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -70,5 +70,5 @@ class Bigrams:
         known = ["<s>", *(w if w in self.words else "<unk>" for w in words), "</s>"]
         return math.log(10) * sum(
             self.pairs.get((a, b), self.single[a][1] + self.single[b][0])
-            for a, b in zip(known, known[1:], strict=False)
+            for a, b in pairwise(known)
         )

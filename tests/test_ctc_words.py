@@ -75,6 +75,7 @@ def test_lists_that_do_not_fit(caplog):
     "text",
     [
         "cat\ndog\n",
+        '"cat"\t"c a t"\rdog(2)\r',
         "\ufeffcat \r\n\r\n dog",
         "cat\tc a t |\ndog\td o g |\n",
         "cat ▁c at\ndog ▁dog\n",
@@ -102,7 +103,9 @@ def test_hotword_files():
     [
         (read_lexicon, "\n", "has no words"),
         (read_lexicon, "a\nny n e w | y o r k |\n", "list.txt:2: 'ny' must be spelt as one word"),
-        (read_lexicon, "CAT K AE1 T\nREAD(2) R EH D\n", "list.txt:1: 'CAT' is spelt .* in phones"),
+        (read_lexicon, "CAT K AE1 T\nREAD(2) R EH D\n", "list.txt:1: 'K AE1 T' does not spell"),
+        (read_lexicon, "cat\nnew york\n", "list.txt:2: 'york' does not spell 'new'"),
+        (read_hotwords, "york\t8\t2\n", "expected a phrase and a weight"),
         (read_hotwords, "a\nnew york,8\n", "list.txt:2: cannot tell the phrase from its weight"),
         (read_hotwords, "new york 8.5\n", "cannot tell"),
         (read_hotwords, "new york\thigh\n", "cannot tell"),

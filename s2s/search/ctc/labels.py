@@ -77,8 +77,10 @@ class Labels:
         text, start, end, sure, spaced = partial
         unbroken = self._unbroken
         for token, first, last, peak in runs:
-            if text and (part := unbroken[token]):  # The usual case, at twice the speed.
-                text, end, sure = text + part, last, sure + peak
+            if text and (part := unbroken[token]):  # The usual case, made quick.
+                text += part
+                end = last
+                sure += peak
                 continue
             breaks = False
             for part in self.parts[token]:
@@ -97,7 +99,7 @@ class Labels:
     def word(self, partial: Partial) -> Word:
         text, start, end, sure, spaced = partial
         name = self.written.get(text) or text.decode(errors="replace")
-        return Word(name, start, end, math.exp(min(sure, 0.0)), spaced)
+        return Word._make((name, start, end, math.exp(sure) if sure < 0 else 1.0, spaced))
 
 
 @dataclass(slots=True)

@@ -19,7 +19,7 @@ BOUNDARIES = ("|", "▁", "<space>", "<SPACE>")
 
 _NO_WORD = re.compile(r"<[^<>]+>|!SIL|\[[^\[\]]+\]|#\d+")  # Kaldi's silence, noise and so on.
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")  # As in Sphinx's "read(2)".
-_PHONE = re.compile(r"[A-Za-z]{2}[012]?|[^\x00-\x7f]*[\u0250-\u02ff].*")  # ARPAbet or IPA.
+_QUOTED_CELL = re.compile(r'(?<![^\t])"([^"\t]+)"(?![^\t])')  # As spreadsheets save one.
 _NUMBER = r"[-+−]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
 _WEIGHTED = re.compile(rf"(.*?)\s*(?:\t|(?<!\d):|:(?=\s))\s*({_NUMBER})")
 _MAYBE_WEIGHTED = re.compile(rf"(.*?)\s*(?:(?<!\d)[,;]|\s(?=.?\d*\.\d+$))\s*({_NUMBER})")
@@ -28,7 +28,6 @@ _MAYBE_WEIGHTED = re.compile(rf"(.*?)\s*(?:(?<!\d)[,;]|\s(?=.?\d*\.\d+$))\s*({_N
 def read_lexicon(path: PathLike) -> dict[str, list[str]]:
     """A word on each line, alone or before its labels: `cat`, `cat c a t |` or `cat ▁c at`."""
     lexicon: dict[str, list[str]] = {}
-    phonetic = []
     for place, line in _entries(path):
         word, *labels = line.split()
         if _NO_WORD.fullmatch(word):
@@ -37,21 +36,18 @@ def read_lexicon(path: PathLike) -> dict[str, list[str]]:
             del labels[0]  # The probability in Kaldi's lexiconp.txt.
         elif len(labels) == 1 and labels[0].isdigit() and labels[0] != word:
             labels = []  # The id in a words.txt, or a count.
-        spelling = "".join(labels)
+        word, spelling = _VARIANT.sub("", word), "".join(labels)
         for boundary in BOUNDARIES:
             spelling = spelling.replace(boundary, " ")
         if len(spelling.split()) > 1 or (labels and not spelling.strip()):
             raise S2SError(f"{place}: {word!r} must be spelt as one word, as in `cat c a t |`")
-        word = _VARIANT.sub("", word)
-        spelling = spelling.strip() or word
-        lexicon.setdefault(word, []).append(spelling)
-        if spelling.casefold() != word.casefold() and any(map(_PHONE.fullmatch, labels)):
-            phonetic.append(f"{place}: {word!r} is spelt {' '.join(labels)!r}")
-    if len(phonetic) > len(lexicon) / 2:
-        raise S2SError(
-            f"{phonetic[0]}, in phones; for a model of letters or pieces give the first column "
-            "alone, and for a model of phones use a decoding graph"
-        )
+        unmarked = " " not in spelling and any(len(label) > 1 for label in labels)
+        if unmarked and spelling.casefold() != word.casefold():
+            raise S2SError(
+                f"{place}: {' '.join(labels)!r} does not spell {word!r}; put one word on each "
+                "line, without phones, or spell it as in `dr d o c t o r |`"
+            )
+        lexicon.setdefault(word, []).append(spelling.strip() or word)
     if not lexicon:
         raise S2SError(f"{display_name(path)}: has no words; put one on each line")
     return lexicon
@@ -75,7 +71,7 @@ def parse_hotword(line: str, place: str = "hotword") -> tuple[str, float | None]
             )
         return " ".join(line.split()), None
     phrase, number = " ".join(weighted[1].split()), weighted[2].replace("−", "-")
-    if not phrase or "," in number or abs(float(number)) > MAX_WEIGHT:
+    if not phrase or "\t" in weighted[1] or "," in number or abs(float(number)) > MAX_WEIGHT:
         raise S2SError(
             f"{place}: expected a phrase and a weight within ±{MAX_WEIGHT:g}, as in `phrase: 6.0`"
         )
@@ -85,8 +81,9 @@ def parse_hotword(line: str, place: str = "hotword") -> tuple[str, float | None]
 def _entries(path: PathLike) -> Iterator[tuple[str, str]]:
     """Each line that is no comment, after its place."""
     name = display_name(path)
-    for number, line in enumerate(read_lines(path), 1):
-        line = unicodedata.normalize("NFC", line).strip()
+    lines = (part for line in read_lines(path) for part in line.split("\r"))
+    for number, line in enumerate(lines, 1):
+        line = _QUOTED_CELL.sub(r"\1", unicodedata.normalize("NFC", line).strip())
         if "\0" in line:
             raise S2SError(f"{name}:{number}: not UTF-8 text; save the file as UTF-8")
         if line and not line.startswith(("# ", ";;;")):
