@@ -7,13 +7,13 @@ import tempfile
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from s2s.corpora.speech.stores import Opener, Place, Tree, hash_files, is_hidden
+from s2s.corpora.speech.stores import Opener, Place, Tree, hash_files, in_memory, is_hidden
 from s2s.errors import S2SError
 from s2s.progress import progress
 from s2s.store.inputs import InputFile
@@ -99,7 +99,7 @@ class Archive(Tree):
             for key in sorted(members, key=lambda key: members[key].offset):
                 tar.fileobj.seek(members[key].offset)
                 if (size := members[key].size) <= _IN_MEMORY_BYTES:
-                    yield key, partial(nullcontext, tar.fileobj.read(size))
+                    yield key, in_memory(tar.fileobj.read(size))
                     continue
                 copy = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (its opener closes it)
                 for done in range(0, size, _IN_MEMORY_BYTES):

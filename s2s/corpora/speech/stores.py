@@ -181,10 +181,14 @@ class Rows(Store):
         for batch in read_batches(self._dataset, self._split, ["id", AUDIO]):
             for key, audio in zip(batch["id"].to_pylist(), batch[AUDIO], strict=True):
                 if key in keys:
-                    yield key, partial(nullcontext, audio.as_py())
+                    yield key, in_memory(audio.as_py())
 
     def digest(self, keys: Sequence[str]) -> str:
         return hash_value([self._dataset.manifest.digest, self._split, keys])
+
+
+def in_memory(content: bytes) -> Opener:
+    return lambda: nullcontext(content)
 
 
 def is_audio(name: str) -> bool:

@@ -55,7 +55,14 @@ def read_any(request: Request, file: InputFile) -> Iterator[Row]:
     return _READERS.get(suffix, read_jsonl)(request, file)
 
 
-read_csv, read_tsv = partial(read_table, tables.CSVS), partial(read_table, [tables.TSV])
+def read_csv(request: Request, file: InputFile) -> Iterator[Row]:
+    return read_table(tables.CSVS, request, file)
+
+
+def read_tsv(request: Request, file: InputFile) -> Iterator[Row]:
+    return read_table([tables.TSV], request, file)
+
+
 _READERS: dict[str, Reader] = {".csv": read_csv, ".tsv": read_tsv, ".tab": read_tsv}
 _READERS |= dict.fromkeys((".jsonl", ".ndjson", ".json"), read_jsonl)
 
