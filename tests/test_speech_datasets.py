@@ -192,7 +192,7 @@ def test_few_words_each_get_a_piece():
 
 @pytest.fixture
 def capitals():
-    letters = {letter: id_ for id_, letter in enumerate(" 'ABCDEFGHIJKLMNOPQRSTUVWXYZ", 4)}
+    letters = list(enumerate(" 'ABCDEFGHIJKLMNOPQRSTUVWXYZ", 4))
     files = {"alphabet.json": json.dumps({"letters": letters, "unknown": 3}).encode()}
     conventions = Conventions(32, 1, 2, [], [], unknown_id=3, silent=[0, 1, 2, 3])
     tokenizer = Tokenizer("alphabet", files, conventions=conventions)
