@@ -247,6 +247,17 @@ def test_a_graph_gives_n_best_and_a_lattice(late, doubtful):
         )
 
 
+def test_a_graph_may_hold_its_symbol_tables():
+    search = graph_search()
+    table = kaldifst.SymbolTable()
+    for word, id_ in search.symbols.ids.items():
+        table.add_symbol(word, id_)
+    search.graph.output_symbols = table
+    for graph in (search.graph, kaldifst.StdConstFst(search.graph)):
+        graph.write("named.fst")
+        assert GraphSearch(LETTERS, 0, "named.fst", "words.txt").decode(said("on")).text == "on"
+
+
 def test_a_graph_that_does_not_fit_is_refused(monkeypatch):
     for arguments, message in [
         ({"spellings": LETTERS[:9]}, "input labels run from 1 to 22"),

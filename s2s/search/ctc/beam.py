@@ -113,8 +113,7 @@ class BeamStream:
             runs.append((int(one["label"]), int(one["start"]), frames, float(one["peak"])))
         vocabulary = self.plan.vocabulary
         allowed = not vocabulary.closed or vocabulary.trie["link"][one["node"]] >= 0
-        scores = (float(one[name]) for name in ("score", "acoustic", "lm"))
-        return self.settled.result(runs, *scores, last_word=allowed)
+        return self.settled.result(runs, *_scores(one), last_word=allowed)
 
     def finish(self) -> Result:
         # On copies, so that the stream may go on.
@@ -124,8 +123,7 @@ class BeamStream:
         if size:
             finals = beam[:size]
             one = finals[finals["score"].argmax()]
-            scores = (float(one[name]) for name in ("score", "acoustic", "lm"))
-            result = self.settled.result(trace(self.links[:links], int(one["link"])), *scores)
+            result = self.settled.result(trace(self.links[:links], int(one["link"])), *_scores(one))
         else:  # Every hypothesis is in the middle of a word of the lexicon.
             result = self.best()
             finals = self.beam[:0]
@@ -153,6 +151,10 @@ class BeamStream:
         self.counts[0] = frames, size, links, folds
         self.links = _with_room(self.links, 2 * links + LINKS_PER_FRAME * self.plan.beam)
         self.folds = _with_room(self.folds, 2 * folds + self.plan.beam)
+
+
+def _scores(one: np.void) -> tuple[float, float, float]:
+    return float(one["score"]), float(one["acoustic"]), float(one["lm"])
 
 
 def _with_room(array: np.ndarray, size: int) -> np.ndarray:

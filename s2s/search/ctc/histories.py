@@ -55,7 +55,8 @@ class _Tree:
             link = self.previous[link]
         place = self.places[link]
         for link in reversed(chain):
-            run, (acoustic, lm, bonus), words = self.runs[link], self.link_totals[link], []
+            run, (acoustic, lm, bonus) = self.runs[link], self.link_totals[link]
+            words: list[Word] = []
             partial = self.labels.spell(place.partial, [run], words)
             history, runs = place.history, (*place.runs, run)
             for word in words:

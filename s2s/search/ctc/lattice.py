@@ -141,7 +141,8 @@ class Lattice:
         remaining = self.remaining
         least = remaining[0] - beam
         subsets: list[Subset] = [((0, 0.0, 0.0, 0.0),)]
-        numbers, reached, heap, arcs = {subsets[0]: 0}, {0: 0.0}, [(0, 0)], {}
+        numbers, reached, heap = {subsets[0]: 0}, {0: 0.0}, [(0, 0)]
+        arcs: dict[int, list[Arc]] = {}
         while heap:
             if len(subsets) > _GROWTH * len(self.arcs) + 1000 and beam > 1e-3:
                 return None

@@ -133,7 +133,7 @@ class Vocabulary:
         spelt: dict[str, list[bytes]] = {}
         for spelling, entry in self.entries.items() if lexicon and hotwords else ():
             spelt.setdefault(entry.text.casefold(), []).append(spelling)
-        phrases = {}
+        phrases: dict[bytes, float | None] = {}
         for phrase, weight in hotwords.items():
             if not 0 < len(phrase.strip().encode()) <= MAX_PHRASE_BYTES:
                 raise S2SError(
