@@ -88,7 +88,7 @@ class Scenes:
 
     def _word(self, clips: Sequence[Clip], random: np.random.Generator) -> Part:
         """Often spliced from two clips of it, or a splice alone would tell babble from words."""
-        first = clips[random.integers(len(clips))]
+        first = clips[int(random.integers(len(clips)))]
         energies = self._piece(first, 0, 1)
         if random.random() < 0.5:
             alike = [clip for clip in clips if clip.label == first.label]
@@ -101,7 +101,7 @@ class Scenes:
         """It starts and ends as words do. No piece goes on with the word of the one before."""
         count, pieces, before = min(int(random.geometric(0.3)), 8), [], None
         for place in range(count):
-            clip = clips[random.integers(len(clips))]
+            clip = clips[int(random.integers(len(clips)))]
             backwards = count == 1 or clip.label == before or random.random() < 0.25
             size = 1.0 if count == 1 else random.uniform(0.25, 0.65)
             start = 0 if place == 0 else 1 - size
