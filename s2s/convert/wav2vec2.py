@@ -113,7 +113,7 @@ class Wav2Vec2(SpeechFamily):
             raise S2SError(f"{source.name}: has a {kind}; s2s imports a {self.tokenizer}")
         settings.require(target_lang=None, replace_word_delimiter_char=" ")
         source.path("vocab.json")
-        ids = {}
+        ids: dict[str, int] = {}
         for document in map(source.document, ("added_tokens.json", "vocab.json")):
             if any(type(id_) is not int or id_ < 0 for id_ in document.values.values()):
                 raise S2SError(f"{document.name}: s2s needs one table from letters to ids")

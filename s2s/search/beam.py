@@ -66,7 +66,7 @@ class BeamSearch:
 
     def complete(self, state: Stepping, requests: Sequence[Request]) -> list[list[Hypothesis]]:
         """The results, in order, for a state that has a row for each request already."""
-        beams, found = _Beams(self), {}
+        beams, found = _Beams(self), dict[int, list[Hypothesis]]()
         beams.admit(list(enumerate(requests)))
         while len(beams.searches):
             found.update(beams.advance(state))

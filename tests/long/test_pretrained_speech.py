@@ -69,7 +69,7 @@ def test_whisper_writes_the_text_of_transformers(name, cases, speech):
             arguments["prompt_ids"] = processor.get_prompt_ids(options["prompt"], "pt")
         [ids] = theirs.generate(inputs, **arguments)
         expected = processor.decode(ids, skip_special_tokens=True).strip()
-        assert ours.decode((clip, RATE), beam=1, **options) == expected
+        assert ours.search((clip, RATE), beam=1, **options).text == expected
 
 
 def test_long_audio_keeps_its_words_and_their_times(speech):

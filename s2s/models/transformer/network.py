@@ -25,7 +25,7 @@ from s2s.ops import Packed
 class Transformer(Seq2Seq):
     """With no encoder, a source is a prompt, whose last token stands in for the start token."""
 
-    Config = TransformerConfig
+    Config: ClassVar[type[TransformerConfig]] = TransformerConfig
     presets: ClassVar = PRESETS
     config: TransformerConfig
 
