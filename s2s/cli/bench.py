@@ -148,7 +148,10 @@ def _decoding_table(speed: "DecodingSpeed") -> list[tuple[str, str]]:
     latency = ", ".join(f"{rank} {time:,.1f} ms" for rank, time in speed.latency_ms.items())
     first = f"then {speed.first_line_seconds:.2f} s for the first line"
     gpu = f", and {speed.peak_gpu_memory_mb:,.0f} MB on the GPU" if speed.peak_gpu_memory_mb else ""
-    search = "sampling" if speed.search.get("sample") else f"beam {speed.search.get('beam') or 1}"
+    beam = speed.search.get("beam")
+    search = (
+        "sampling" if speed.search.get("sample") else f"beam {beam}" if beam else "the usual search"
+    )
     rate, unit = ("target tokens a second", f"{speed.tokens_per_second:,.0f} ({spread})"), "line"
     size = f"{speed.lines:,} lines, to {speed.tokens:,} tokens by {search}"
     if speed.rtfx:

@@ -13,7 +13,7 @@ from s2s.cli.options import (
     output_option,
     threads_option,
 )
-from s2s.cli.pipe import artifact_path, emit
+from s2s.cli.pipe import artifact_path, emit, require_piped_input
 from s2s.cli.search_options import one_from_stdin, search_options, with_piped_models
 from s2s.cli.training_options import precision_option
 from s2s.errors import S2SError
@@ -95,6 +95,8 @@ def decode(
     loaded = load(path, **{name: options.pop(name) for name in _FOR_LOADING if name in options})
     if loaded.hears:  # Its answer may be an hour away.
         _collect_garbage()
+    if loaded.hears and "-" in files:
+        require_piped_input()
     for line in decode_lines(loaded, files, to=to or ("jsonl" if more else "text"), **options):
         emit(line)
         _collect_garbage()

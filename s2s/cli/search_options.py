@@ -18,7 +18,11 @@ _beam = _count("--beam", help="1 is greedy search.  [default: the model's, or 5 
 
 _BUNDLED = [
     _some(
-        "--lm", metavar="ARPA|MODEL...", help="For speech: an n-gram model, a neural one, or both."
+        "--lm",
+        cls=click.Option,
+        multiple=True,
+        metavar="ARPA|MODEL",
+        help="For speech: an n-gram or a neural model. Give it twice for one of each.",
     ),
     _number("--lm-weight", help="Multiplies its log-probabilities."),
     _number("--word-bonus", help="Added to the score for each word."),

@@ -100,8 +100,8 @@ class Model:
         outputs = self.search(listed, **options)
         for number, (given, output) in enumerate(zip(listed, outputs, strict=True), 1):
             if error := getattr(output, "error", None):
-                name = given if isinstance(given, str | os.PathLike) else f"input {number}"
-                raise S2SError(f"{str(name)[:200]}: {error}")
+                name = str(given) if isinstance(given, str | os.PathLike) else f"input {number}"
+                raise S2SError(f"{name[:200]}: {error}")
         return outputs[0].text if single else [output.text for output in outputs]
 
     __call__ = decode

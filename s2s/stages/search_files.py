@@ -112,7 +112,8 @@ def _remembered(read: Callable[[Any], Any], path: PathLike) -> Any:
     if str(path) == STDIN or not Path(path).is_file():
         return read(path)
     state = Path(path).stat()
-    return _read_once(read, path, (state.st_dev, state.st_ino, state.st_size, state.st_ctime_ns))
+    stamp = state.st_dev, state.st_ino, state.st_size, state.st_ctime_ns
+    return _read_once(read, Path(path), stamp)
 
 
 @functools.lru_cache(4)

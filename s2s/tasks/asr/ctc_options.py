@@ -76,8 +76,8 @@ class RecognitionOptions(AudioOptions, CtcOptions, GraphOptions):
         beamed = beamed or chosen.beam not in (None, 1)
         causes = {
             "lm": len(chosen.lm) > 1 + both and "takes one n-gram model, one neural one, or both",
-            "rescore_share": not both and "needs both an n-gram and a neural model after --lm",
-            "unknown_penalty": not chosen.ngram and "needs an n-gram model after --lm",
+            "rescore_share": not both and "needs an n-gram --lm and a neural --lm",
+            "unknown_penalty": not chosen.ngram and "needs an n-gram --lm",
             "lattice_beam": not chosen.lattice and "needs --lattices",
             "window": streams and "does not apply to a model that streams",
             "attention_weight": chosen.attention_weight > weight

@@ -6,7 +6,7 @@ order.
 """
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import chain, islice
 from typing import TypeVar
@@ -46,7 +46,7 @@ def heard(
             yield from found or accepted(piece)
 
 
-def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
     """`map`, in threads that share the cores. It runs only a few items ahead of its reader."""
     items = iter(items)
     firsts = list(islice(items, worker_count(MAX_WORKERS * MIN_ROWS)))
