@@ -13,6 +13,7 @@ from s2s.search.ngram.jit import Array, inlined
 LINKS_PER_FRAME = 2
 """The most that a frame adds, for each place in the beam."""
 
+_HALF = math.log(0.5)
 _FLOOR = -1e4  # For the blank, so that some hypothesis always lives.
 
 
@@ -38,20 +39,22 @@ def search_frames(
             tried, labels[0], scores[0] = 1, len(tables[1]) - 2, 0.0
         else:
             tried = _likeliest(log_probs[frame], rules, labels, scores)
-        made = _expand(
-            beam[: counts.hypotheses], labels[:tried], scores, ending, counts.frames, rules, tables,
-            candidates, slots, keys,
-        )  # fmt: skip
-        kept = _prune(candidates[:made], rules, values)
-        for i in range(kept):
-            one, source = candidates[i], beam[candidates[i].source]
-            if one.label != source.label:
-                one.link = end_run(source, rules, counts, links)
-        for i in range(kept):
-            beam[i] = candidates[i]
-        counts.hypotheses = kept
+        live = beam[: counts.hypotheses]
+        if ending or tried > 1 or not _wait(live, rules, scores[0]):
+            made = _expand(
+                live, labels[:tried], scores, ending, counts.frames, rules, tables,
+                candidates, slots, keys,
+            )  # fmt: skip
+            kept = _prune(candidates[:made], rules, values)
+            for i in range(kept):
+                one, source = candidates[i], beam[candidates[i].source]
+                if one.label != source.label:
+                    one.link = end_run(source, rules, counts, links)
+            for i in range(kept):
+                beam[i] = candidates[i]
+            counts.hypotheses = kept
         counts.frames += 1
-        if counts.frames % INTERVAL == 0 and kept > 1 and not ending:
+        if counts.frames % INTERVAL == 0 and counts.hypotheses > 1 and not ending:
             recombine(beam, rules, counts, links, folds, slots, keys)
         if counts.frames % HORIZON == 0 and not ending:
             commit(beam, counts)
@@ -61,9 +64,10 @@ def search_frames(
 @inlined
 def _likeliest(row: Array, rules: Record, labels: Array, scores: Array) -> int:
     """The labels to try, from the best. The blank is always among them."""
-    count, top = 0, row[0]
-    for label in range(len(row)):
-        top = max(top, row[label])
+    count, top = 0, row[rules.blank]
+    if top < _HALF:  # Or no other label can be likelier.
+        for label in range(len(row)):
+            top = max(top, row[label])
     least = max(top - rules.threshold, _FLOOR)
     for label in range(len(row)):
         if row[label] > least and label != rules.blank:
@@ -73,6 +77,18 @@ def _likeliest(row: Array, rules: Record, labels: Array, scores: Array) -> int:
                 least = scores[count - 1]
     _insert(labels, scores, count, rules.blank, max(row[rules.blank], np.float32(_FLOOR)))
     return count + 1
+
+
+@inlined
+def _wait(beam: Array, rules: Record, log_prob: float) -> bool:
+    """Take a frame that holds only a blank, if it changes nothing but the scores."""
+    for i in range(len(beam)):
+        if beam[i].label != rules.blank:
+            return False
+    for i in range(len(beam)):
+        beam[i].acoustic += log_prob
+        beam[i].score += log_prob
+    return True
 
 
 @inlined

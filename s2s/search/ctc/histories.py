@@ -1,27 +1,41 @@
 """Reading a beam search's links: one hypothesis's runs, or the lattice of them all."""
 
+import struct
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from s2s.search.ctc.hypotheses import LINK
+from s2s.search.ctc.jit import kernel
 from s2s.search.ctc.labels import NOTHING, Labels, Partial, Run
 from s2s.search.ctc.lattice import Arc, Lattice
 from s2s.search.ctc.results import Result, Word
+from s2s.search.ngram.jit import Array
+
+_RUN = struct.Struct("=28x3if4x")
+"""A link's label, start, end and peak. This reads them several times as fast as NumPy does."""
 
 
 def runs_in(links: np.ndarray) -> list[Run]:
-    columns = (links[name].tolist() for name in ("label", "start", "end", "peak"))
-    return list(zip(*columns, strict=True))
+    return list(_RUN.iter_unpack(links.tobytes()))
 
 
 def trace(links: np.ndarray, last: int) -> list[Run]:
-    chain, previous = [], links["previous"].tolist()
+    chain = np.empty(len(links), LINK)
+    return runs_in(chain[_chain(links, last, chain) :])
+
+
+@kernel
+def _chain(links: Array, last: int, chain: Array) -> int:
+    """Put a link and those before it at the end of `chain`, and return where they start."""
+    at = len(chain)
     while last >= 0:
-        chain.append(last)
-        last = previous[last]
-    return runs_in(links.take(chain[::-1]))
+        at -= 1
+        chain[at] = links[last]
+        last = links[last].previous
+    return at
 
 
 class _Place(NamedTuple):
