@@ -150,7 +150,7 @@ def _gaining_lanes(unsigned: bool) -> Any:
     def define(typing: Any, sums: Any, left: Any, row: Any, word: Any, right: Any) -> Typed:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             matrix = context.make_array(left)(context, builder, values[1])
-            start, gained = address(builder, matrix, *values[2:4], INT, INT), []
+            start, gained = address(builder, matrix, values[2], values[3], INT, INT), []
             for i, before in enumerate(cgutils.unpack_tuple(builder, values[0])):
                 pair = broadcast(builder, builder.load(builder.gep(start, [INT(i)]))), values[4]
                 operands = pair if unsigned else pair[::-1]
