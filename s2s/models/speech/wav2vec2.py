@@ -71,7 +71,7 @@ class Wav2Vec2Config(FeatureSettings):
 
 
 class Front(Block):
-    """One clip's samples to its frames."""
+    """Each clip's samples to its frames."""
 
     def __init__(self, config: Wav2Vec2Config) -> None:
         super().__init__()
@@ -88,7 +88,12 @@ class Front(Block):
         )
         """The samples that a frame depends on."""
 
-    def compute(self, samples: Tensor) -> Tensor:
+    def compute(self, samples: Tensor, lengths: list[int]) -> Tensor:
+        learns = torch.is_grad_enabled() and any(p.requires_grad for p in self.parameters())
+        with torch.set_grad_enabled(learns):
+            return torch.cat(list(map(self._frames, samples.split(lengths))))
+
+    def _frames(self, samples: Tensor) -> Tensor:
         config, first = self.config, self.filters[0]
         samples = F.pad(samples, (0, 0, 0, max(self.span - len(samples), 0)))
         weight, bias = first.weight, first.bias
@@ -117,13 +122,14 @@ class Front(Block):
                 x = operations.project(x, filters, activation=fused)
             else:
                 x = operations.project_shallow(x, weight, bias, fused)
-            if each_normed:
-                x = ACTIVATIONS[activation](operations.normalize(x, self.norms[n]))
+            if each_normed:  # ZeRO-3 needs every process to call a module equally often.
+                norm = self.norms[n]
+                x = ACTIVATIONS[activation](F.layer_norm(x, x.shape[1:], norm.weight, norm.bias))
         return x
 
 
 class Positions(Block):
-    """A wide convolution over one clip's frames, as a projection for each group of channels."""
+    """A wide convolution over each clip's frames, as a projection for each group of channels."""
 
     def __init__(self, config: Wav2Vec2Config) -> None:
         super().__init__()
@@ -133,14 +139,17 @@ class Positions(Block):
             for _ in range(config.position_groups)
         )
 
-    def compute(self, x: Tensor) -> Tensor:
+    def compute(self, x: Tensor, lengths: list[int]) -> Tensor:
+        return x + torch.cat(list(map(self._places, x.split(lengths))))
+
+    def _places(self, x: Tensor) -> Tensor:
         taps, project = self.config.position_kernel, ops.active().project
         parts = F.pad(x, (0, 0, taps // 2, (taps - 1) // 2)).split(self.size, dim=1)
         places = [
             project(strided_windows(part, taps, 1), group, activation=self.config.front_activation)
             for part, group in zip(parts, self.groups, strict=True)
         ]
-        return x + torch.cat(places, dim=1)
+        return torch.cat(places, dim=1)
 
 
 class Wav2Vec2(Acoustic):
@@ -161,12 +170,12 @@ class Wav2Vec2(Acoustic):
         self.output = nn.Linear(width, vocab_size)
 
     def encode(self, frames: Packed, past: Past | None = None) -> Packed:
-        learns = torch.is_grad_enabled() and any(p.requires_grad for p in self.front.parameters())
-        with torch.set_grad_enabled(learns):
-            heard = Packed.joining([self.front(clip) for clip in frames.split(frames.values)])
-        x = ops.active().project(heard.values, self.input, norm=self.input_norm)
-        placed = Packed.joining([self.positions(clip) for clip in heard.split(x)])
-        return Packed(self.encoder.read(placed, None, self.dropout_now), heard.offsets)
+        lengths = self.encoded_lengths(frames.lengths.numpy())
+        offsets = torch.from_numpy(np.cumsum([0, *lengths]))
+        x = self.front(frames.values, frames.lengths.tolist())
+        x = ops.active().project(x, self.input, norm=self.input_norm)
+        placed = Packed(self.positions(x, lengths.tolist()), offsets)
+        return Packed(self.encoder.read(placed, None, self.dropout_now), offsets)
 
     def encoded_lengths(self, frames: np.ndarray) -> np.ndarray:
         return np.maximum(frames - self.front.span, 0) // self.stride + 1

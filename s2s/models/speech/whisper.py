@@ -30,13 +30,16 @@ class Heard(NamedTuple):
 
 
 class Front(Block):
-    """One window's frames to half as many."""
+    """Each window's frames to half as many."""
 
     def __init__(self, bands: int, width: int) -> None:
         super().__init__()
         self.first, self.second = nn.Linear(3 * bands, width), nn.Linear(3 * width, width)
 
-    def compute(self, x: Tensor) -> Tensor:
+    def compute(self, frames: Tensor, lengths: list[int]) -> Tensor:
+        return torch.cat(list(map(self.convolve, frames.split(lengths))))
+
+    def convolve(self, x: Tensor) -> Tensor:
         for filters, stride in ((self.first, 1), (self.second, 2)):
             windows = strided_windows(F.pad(x, (0, 0, 1, 1)), 3, stride)
             x = ops.active().project(windows, filters, activation="gelu")
@@ -64,7 +67,8 @@ class Whisper(Transformer):
 
     def listen(self, frames: Packed) -> Packed:
         """[encoded frames, width] from [frames, bands]."""
-        heard = Packed.joining([self.front(window) for window in frames.split(frames.values)])
+        values = self.front(frames.values, frames.lengths.tolist())
+        heard = Packed(values, frames.offsets // self.stride)
         return Packed(self.encoder.read(heard, heard.positions(), self.dropout_now), heard.offsets)
 
     def listen_thinly(self, frames: Tensor, kept: int, step: int) -> Heard:
@@ -83,7 +87,7 @@ class Whisper(Transformer):
             memory = memory.index_select(0, rows)
             return ops.active().attend(queries, memory, *offsets, self.config.heads)
 
-        heard = self.front(frames[: self.stride * (kept + 2)])[positions.clamp(max=kept)]
+        heard = self.front.convolve(frames[: self.stride * (kept + 2)])[positions.clamp(max=kept)]
         return Heard(self.encoder(heard, positions, 0.0, attend), rows)
 
     def read_source(self, sources: Packed) -> Tensor:

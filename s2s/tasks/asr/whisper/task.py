@@ -10,6 +10,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from s2s import ops
 from s2s.audio.settings import WHISPER_SECONDS
 from s2s.errors import S2SError
 from s2s.models.speech.whisper import Whisper
@@ -123,7 +124,9 @@ class WhisperTask(HearingTask, DecodableAudio):
         network, controls, device = self.network, self.controls, encoded.values.device
         if not controls.languages:
             return ["en"] * len(rows)
-        first = network.predict(encoded, Packed.of([[self.start_id]] * len(rows)).to(device))
+        # The tuned operations would pack every weight for this one use.
+        with ops.using(ops.Operations(torch.float32)):
+            first = network.predict(encoded, Packed.of([[self.start_id]] * len(rows)).to(device))
         logits = first.features @ first.weight[list(controls.languages.values())].T
         named = rows[LANGUAGE].to_pylist() if LANGUAGE in rows.schema.names else [""] * len(rows)
         return [

@@ -37,11 +37,12 @@ def follow(
 
     previous = Packed.of([[*prefix, *text]]).to(encoded.device)
     features = network.read_output(Packed.joining([encoded]), previous, watch)
-    predicting = slice(len(prefix) - 1, None)
+    predicting = slice(-len(text) - 1, None)
     prediction = network.prediction(features[predicting][:-1])
     chances = log_probs_in(prediction, previous.values[len(prefix) :]).exp()
 
-    weights = torch.cat(found)  # [heads, tokens, frames]
+    unprompted = 1 + len(controls.opening(window.language, False, False)) + len(text)
+    weights = torch.cat(found)[:, -unprompted:]  # [heads, tokens, frames]
     spread, mean = torch.std_mean(weights, dim=1, keepdim=True, correction=0)
     weights = ((weights - mean) / (spread + 1e-12))[:, predicting]
     padded = F.pad(weights, (controls.median_width // 2,) * 2, mode="replicate")

@@ -74,7 +74,7 @@ class Writer:
         """For encoded windows, of which all are timed or none."""
         options, timed = self._options, windows[0].timed
         state, languages, no_speech = self.detect(windows)
-        prefixes = torch.tensor([self._prompt + self.prefix(each, timed) for each in languages])
+        prefixes = torch.tensor([self.prefix(each, timed) for each in languages])
         for tokens in prefixes.T[:-1].contiguous():
             state.step(tokens)
         room = self._network.config.max_positions - prefixes.shape[1]
@@ -92,7 +92,9 @@ class Writer:
         ]
 
     def prefix(self, language: str, timed: bool) -> list[int]:
-        return [self._start, *self._controls.opening(language, self._options.translate, timed)]
+        """All that the decoder is given before it writes."""
+        opening = self._controls.opening(language, self._options.translate, timed)
+        return [*self._prompt, self._start, *opening]
 
     def _limit(self, window: Window) -> int:
         return self._options.max_length or SPARE_TOKENS + round(TOKENS_A_SECOND * window.seconds)
