@@ -33,7 +33,9 @@ log = logging.getLogger(__name__)
 # Rows are searched this many at a time, so that memory does not grow with the input.
 BLOCK_ROWS = 4096
 
-SEARCH_DEFAULTS: dict[str, dict[str, Any]] = {"int8": {"prune": 2.0, "shortlist": True}}
+SEARCH_DEFAULTS: dict[str, dict[str, Any]] = {
+    "int8": {"prune": 2.0, "shortlist": True, "thin_padding": True}
+}
 """Options by precision. A model's own go over them, and the user's over those."""
 
 SWITCHES = ("no_lm", "no_bundle")
