@@ -10,6 +10,7 @@ from s2s.audio.features import Features
 from s2s.audio.settings import QUIETEST_NOISE, Augmentation
 
 _NOISE_SECONDS = 30
+_WARP_KNOTS = 3
 
 
 def draw_speed(how: Augmentation, random: np.random.Generator) -> float:
@@ -21,7 +22,10 @@ def augmented(
 ) -> Tensor:
     """`features.frames(energies)`, changed. Hidden values are 0, which is their mean."""
     settings = features.settings
-    if how.stretch and settings.features not in ("waveform", "whisper"):
+    spectral = settings.features not in ("waveform", "whisper")
+    if how.warp and spectral:
+        energies = _warped(energies, how.warp, random)
+    if how.stretch and spectral:
         energies = _stretched(energies, 1 + random.uniform(-1, 1) * how.stretch)
     if random.random() < how.noise:
         snr = random.uniform(how.noise_snr, QUIETEST_NOISE)
@@ -46,6 +50,15 @@ def _run(count: int, longest: float, random: np.random.Generator) -> slice:
 def _stretched(energies: Tensor, factor: float) -> Tensor:
     places = np.linspace(0, len(energies) - 1, max(round(len(energies) * factor), 1))
     return torch.from_numpy(energies.numpy()[places.round().astype(np.int64)])
+
+
+def _warped(energies: Tensor, most: float, random: np.random.Generator) -> Tensor:
+    """The shift runs straight between a few random ones, and is none at either end."""
+    last = energies.shape[1] - 1
+    bands, shifts = np.arange(last + 1), [0, *random.uniform(-most, most, _WARP_KNOTS) * last, 0]
+    places = bands + np.interp(bands, np.linspace(0, last, len(shifts)), shifts)
+    weights = np.maximum(1 - np.abs(bands[:, None] - places.clip(0, last)), 0)
+    return energies @ torch.from_numpy(weights.astype(np.float32))
 
 
 def _with_noise(

@@ -66,6 +66,8 @@ class Augmentation(Settings):
     """A clip is played as it is, or this share faster or slower, which moves its pitch too."""
     stretch: float = Field(0, ge=0, le=0.5)
     """Its frames are then stretched or squeezed in time, by up to this share."""
+    warp: float = Field(0, ge=0, le=0.2)
+    """Its bands are moved up or down, each by up to this share of them, as by another voice."""
     noise: float = Field(0, ge=0, le=1)
     """The share of the clips that get coloured noise."""
     noise_snr: float = Field(10, ge=-10, le=QUIETEST_NOISE)

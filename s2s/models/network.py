@@ -57,6 +57,8 @@ class Network(nn.Module):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]]
     reads_audio = False
     """Whether its input is frames of features, and its config a `FeatureSettings`."""
+    frozen: tuple[str, ...] = ()
+    """Patterns for the weights that fine-tuning an imported model leaves alone by default."""
     state_size = 0
     """How many numbers a language model carries from one part of a text to the next."""
 

@@ -25,7 +25,7 @@ from s2s.store.publish import Recipe
 from s2s.store.settings import flatten
 from s2s.store.shards import read_table, split_sizes
 from s2s.tasks import class_of, task_named
-from s2s.training.config import PLACEMENT, TOKENS_A_SECOND, Budget, TrainConfig
+from s2s.training.config import PLACEMENT, Budget, TrainConfig
 from s2s.training.defaults import census, with_defaults, with_window
 from s2s.training.engine import Sharding
 from s2s.training.loop import Trainer
@@ -110,7 +110,7 @@ def _plan(job: Job, chosen: TrainConfig, shape: dict[str, Any], sharding: Shardi
     train_census, valid_census = (census(task, split, chosen) for split in (rows, valid_rows))
     if not train_census.rows:
         raise S2SError(
-            f"{data}: every training row is longer than {_amount(task, chosen.max_length)}; "
+            f"{data}: every training row is longer than {task.length_in_words(chosen.max_length)}; "
             "raise the limit with --set max_length=N"
         )
     origin = base.manifest.details["origin"] if base else f"seed {chosen.seed}"
@@ -199,7 +199,7 @@ def _announce(run: Run, plan: _Plan, sharding: Sharding) -> None:
     log.info(
         "%s: %.1fM parameters, %s rows, %s an update; %s",
         run.folder, facts["parameters"] / 1e6, f"{facts['rows']:,}",
-        _amount(plan.task, config.batch_tokens, "target tokens"),
+        plan.task.batch_in_words(config.batch_tokens),
         facts["hardware"],
     )  # fmt: skip
     if sharding.stage:
@@ -211,14 +211,8 @@ def _announce(run: Run, plan: _Plan, sharding: Sharding) -> None:
     if dropped := facts["rows_too_long"]:
         log.warning(
             "dropped %d of %d training rows of over %s (see --set max_length=N)",
-            dropped, dropped + facts["rows"], _amount(plan.task, config.max_length),
+            dropped, dropped + facts["rows"], plan.task.length_in_words(config.max_length),
         )  # fmt: skip
-
-
-def _amount(task: Any, tokens: int, unit: str = "tokens") -> str:
-    if task.reads_audio:
-        return f"{tokens / TOKENS_A_SECOND:g} s of audio ({tokens:,} tokens)"
-    return f"{tokens:,} {unit}"
 
 
 if __name__ == "__main__":

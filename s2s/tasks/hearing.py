@@ -59,6 +59,12 @@ class HearingTask(NetworkTask):
         tokens = np.ceil(rows[DURATION].to_numpy() * TOKENS_A_SECOND).astype(np.int64).clip(1)
         return Sizes(tokens, self.frame_counts(rows) * self._cost // 100 + 1, tokens)
 
+    def length_in_words(self, tokens: int) -> str:
+        return f"{tokens / TOKENS_A_SECOND:g} s of audio ({tokens:,} tokens)"
+
+    def batch_in_words(self, tokens: int) -> str:
+        return self.length_in_words(tokens)
+
     def frame_counts(self, rows: pa.RecordBatch | pa.Table) -> np.ndarray:
         """Before augmentation and any tail."""
         samples = rows[DURATION].to_numpy().astype(np.float64) * self.network.config.sample_rate
@@ -69,7 +75,7 @@ class HearingTask(NetworkTask):
         seconds = 2 ** min(max(round(5.5 + 0.45 * math.log2(hours)), 4), 11)
         fitted = {"batch_tokens": seconds * TOKENS_A_SECOND, "label_smoothing": 0.0}
         if imported:
-            return fitted
+            return fitted | {"freeze": list(self.network.frozen)}
         fitted |= {"dropout": 0.1, "dropout_epochs": 0 if fine_tuning else 5}
         return fitted | {"speed": 0.1, "noise": 0.2, "frequency_masks": 2, "time_masks": 1.0}
 

@@ -81,6 +81,13 @@ class NetworkTask:
         """Settings that suit this task better than those which training has fitted."""
         return {}
 
+    def length_in_words(self, tokens: int) -> str:
+        """For messages about `max_length`."""
+        return f"{tokens:,} tokens"
+
+    def batch_in_words(self, tokens: int) -> str:
+        return f"{tokens:,} target tokens"
+
     def unfit(self, rows: pa.RecordBatch) -> tuple[np.ndarray, str]:
         """Which rows the network cannot learn from, and why, as what "the rows" do or are."""
         *prompts, targets = (rows[name].value_lengths().to_numpy() for name in self.columns)

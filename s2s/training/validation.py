@@ -113,7 +113,7 @@ class Validator:
             language = rows[schema.language][0].as_py() if schema.language else None
             references = rows[schema.reference].to_pylist()
             scores[metric] = corpus_score(
-                metric, self._outputs(task, rows), references, language or None
+                metric, self._outputs(task, rows), references, language or None, task.name
             )
         return scores
 

@@ -23,9 +23,7 @@ from s2s.models.transformer import Transformer
 from s2s.models.transformer.config import TransformerConfig
 from s2s.models.transformer.layers import Sublayer
 from s2s.ops import Packed
-from s2s.ops.reference import Activation
-
-_HIDDEN = -1e4
+from s2s.ops.reference import HIDDEN, Activation
 
 
 class ConformerConfig(FeatureSettings):
@@ -173,5 +171,5 @@ class Conformer(Acoustic):
         slopes = torch.logspace(-1, -math.log2(reach), heads, base=2)
         bias = -slopes[:, None] * torch.arange(-reach, reach + 1).abs()
         if self.streams:
-            bias[:, 0] = _HIDDEN
+            bias[:, 0] = HIDDEN
         return bias

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
+from s2s.models import PRESETS
 from s2s.models.speech.acoustic import Acoustic
-from s2s.ops import Packed
 from s2s.schema import AUDIO, DURATION, schema_of
 from s2s.store.artifact import Artifact
 from s2s.store.bundle import bundle_files
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 CTC_SHARE = 0.3
 """Of the loss, if there is an attention decoder too."""
+FEW_TOKENS_A_SECOND = 4.5
 _VALID_PASS = 5000
 
 
@@ -46,6 +47,11 @@ class Recognition(HearingTask, DecodableCtc):
 
     @classmethod
     def create(cls, dataset: Artifact, preset: str, shape: Mapping[str, Any]) -> Self:
+        """Where tokens are few, a Conformer's frames are 80 ms, which nearly halves its work."""
+        train = dataset.manifest.details["splits"]["train"]
+        rate = (train["text_tokens"] - train["rows"]) / train["seconds"]
+        if PRESETS[preset] == "conformer" and rate <= FEW_TOKENS_A_SECOND:
+            shape = {"halvings": 3, **shape}
         return cls(**cls.new_parts(dataset, preset, shape))
 
     @classmethod
@@ -80,13 +86,9 @@ class Recognition(HearingTask, DecodableCtc):
 
     def greedy(self, rows: dict[str, list[Any]]) -> Iterator[Output]:
         batch = pa.record_batch({name: rows[name] for name in (AUDIO, DURATION)})
-        sizes, texts = self.sizes(batch), {}
-        for part in by_length(np.arange(len(batch)), sizes, _VALID_PASS):
-            found: Packed = self.network.log_probs(
-                self.network.encode(self.frames(batch.take(part)))
-            )
+        network, texts = self.network, np.empty(len(batch), object)
+        for part in by_length(np.arange(len(batch)), self.sizes(batch), _VALID_PASS):
+            found = network.log_probs(network.encode(self.frames(batch.take(part))))
             paths = [path.unique_consecutive() for path in found.split(found.values.argmax(1))]
-            texts |= zip(
-                part, self.tokenizer.decode([p[p != self.blank] for p in paths]), strict=True
-            )
-        return (Output(texts[row], 0.0) for row in range(len(batch)))
+            texts[part] = self.tokenizer.decode([p[p != self.blank].tolist() for p in paths])
+        return (Output(text, 0.0) for text in texts)

@@ -111,6 +111,9 @@ class Classification(HearingTask, DecodableAudio):
         audio = super().sizes(rows)
         return Sizes(np.ones_like(audio.tokens), 3 * audio.cost, audio.longest)
 
+    def batch_in_words(self, tokens: int) -> str:
+        return f"{tokens:,} clips"
+
     def defaults(self, train: Census, fine_tuning: bool, imported: bool) -> dict[str, Any]:
         # 32 for two thousand clips, and 128 for a hundred thousand.
         clips = 2 ** min(max(round(5 + 0.35 * math.log2(train.rows / 2000)), 4), 9)

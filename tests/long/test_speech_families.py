@@ -1,0 +1,32 @@
+"""Every family that hears learns through the real stages, alone and in two processes."""
+
+import pytest
+import tones
+from runs import log_of
+
+import s2s
+
+PLAIN = {"speed": 0, "stretch": 0, "frequency_masks": 0, "time_masks": 0, "batch_tokens": 400}
+
+
+@pytest.fixture(scope="module")
+def spoken(tmp_path_factory):
+    return tones.dataset(tmp_path_factory.mktemp("tones"))
+
+
+@pytest.mark.parametrize("name", ["wave2letter", "jasper", "quartznet", "deepspeech2", "deepasr"])
+def test_it_learns_to_hear_tones(spoken, name):
+    run = s2s.train(spoken, model=f"{name}-tiny", settings=PLAIN, max_steps=120)
+    text = tones.sentence(4, seed=999)
+    assert s2s.load(run).decode(tones.write("new.wav", text, seed=999)) == text
+
+
+@pytest.mark.parametrize("zero", [0, 3])
+def test_two_processes_take_the_updates_that_one_does(spoken, zero):
+    settings = {f"model.{name}": value for name, value in tones.SHAPE.items()}
+    settings |= {"dropout": 0, "noise": 1, "precision": "fp32", "optimizer": "adamw"}
+    one = s2s.train(spoken, settings=settings, max_steps=3, output="one")
+    two = s2s.train(spoken, settings=settings, max_steps=3, procs=2, zero=zero, output="two")
+    for ours, theirs in zip(log_of(one.path), log_of(two.path), strict=True):
+        assert ours["loss"] == pytest.approx(theirs["loss"], rel=1e-3)
+        assert ours["gradient_norm"] == pytest.approx(theirs["gradient_norm"], rel=1e-3)

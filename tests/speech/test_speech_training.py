@@ -1,0 +1,47 @@
+import pytest
+import tones
+from runs import last_weights, log_of
+
+import s2s
+from s2s.errors import S2SError
+
+TOY = {f"model.{name}": value for name, value in tones.SHAPE.items()}
+TOY |= {"model.bands": 24, "batch_tokens": 200, "precision": "fp32", "valid_metric": "loss"}
+
+
+def test_an_augmented_run_resumes_to_the_same_weights(spoken):
+    settings = TOY | {"schedule": "fixed", "warmup_steps": 0, "noise": 1, "stretch": 0.1}
+    whole = s2s.train(spoken, settings=settings, max_steps=4, output="whole")
+    for steps in (2, 4):
+        resumed = s2s.train(spoken, settings=settings, max_steps=steps, output="resumed")
+    assert last_weights(whole.path) == last_weights(resumed.path)
+
+
+def test_augmentation_does_not_depend_on_the_passes(spoken):
+    settings = TOY | {"dropout": 0, "noise": 1}
+    runs = [
+        s2s.train(spoken, settings=settings | {"micro_batch_tokens": n}, max_steps=1, output=str(n))
+        for n in (40, 4000)
+    ]
+    first, second = (log_of(run.path)[0] for run in runs)
+    assert first["gradient_norm"] == pytest.approx(second["gradient_norm"], rel=1e-4)
+
+
+def test_clips_too_short_for_their_text_or_too_long_are_dropped_and_counted(tmp_path, caplog):
+    said = {"ant": "ant", "bee cat": "bee cat", "dog": "dog " * 30, "eel " * 12: "eel " * 12}
+    rows = [f"{tones.write(f'{n}.wav', heard, n)},{said[heard]}" for n, heard in enumerate(said)]
+    (tmp_path / "all.csv").write_text("\n".join(["audio,text", *rows]))
+    data = s2s.tokenize(s2s.prepare("asr", train="all.csv", valid="all.csv"))
+    details = s2s.train(data, settings=TOY | {"max_length": 50}, max_steps=1).manifest.details
+    assert (details["rows"], details["rows_unfit"], details["rows_too_long"]) == (2, 1, 1)
+    assert "1 of 4 train rows, which have too few frames" in caplog.text
+    assert "over 2 s of audio" in caplog.text
+
+
+def test_models_and_settings_for_the_other_kind_of_input_are_refused(spoken, digits):
+    with pytest.raises(S2SError, match="transformer-tiny is a model for text; try conformer-tiny"):
+        s2s.train(spoken, model="transformer-tiny")
+    with pytest.raises(S2SError, match="jasper-tiny is a model for audio"):
+        s2s.train(digits, model="jasper-tiny")
+    with pytest.raises(S2SError, match="noise is for audio"):
+        s2s.train(digits, settings={"noise": 0.5})
