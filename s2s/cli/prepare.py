@@ -58,6 +58,11 @@ from s2s.cli.pipe import artifact_path, emit
 )
 @click.option("--audio", metavar="PATH", help="The folder or tar where a list's paths start.")
 @click.option(
+    "--names",
+    metavar="PATTERN",
+    help="What the names of audio files say, such as '{label}_{speaker}_{take}'.",
+)
+@click.option(
     "--channel",
     type=int,
     metavar="N",

@@ -43,6 +43,7 @@ def prepare(
     drop_duplicates: bool = False,
     drop_overlap: bool = False,
     audio: PathLike | None = None,
+    names: str | None = None,
     channel: int | None = None,
     max_rejected: float | None = None,
     allow_commands: bool = False,
@@ -70,8 +71,10 @@ def prepare(
         _refuse_given(task, langs=langs or None, max_length=max_length, max_ratio=max_ratio)
         limit = percent_limit(max_rejected)
         choices = Choices(channel, limit, held_out, drop_duplicates, drop_overlap)
-        return prepare_audio(task, paths, format, reading, audio, allow_commands, choices, output)
-    _refuse_given(task, audio=audio, channel=channel, max_rejected=max_rejected)
+        return prepare_audio(
+            task, paths, format, reading, audio, names, allow_commands, choices, output
+        )
+    _refuse_given(task, audio=audio, names=names, channel=channel, max_rejected=max_rejected)
     _refuse_given(task, allow_commands=allow_commands or None)
     _refuse_unused(task, schema, reading, max_ratio)
     if max_length is None:  # Running text is cut into windows, so no line is too long for it.

@@ -15,15 +15,18 @@ from s2s.corpora.speech.formats import Corpus, read_corpora
 from s2s.corpora.speech.held_out import BY_SPEAKER
 from s2s.corpora.speech.inputs import InTar, open_inputs, place_of
 from s2s.corpora.speech.listing import Request
+from s2s.corpora.speech.patterns import NamePattern
 from s2s.corpora.speech.stores import Place
 from s2s.errors import S2SError
-from s2s.schema import SPLITS, schema_of
+from s2s.schema import LABEL, SPLITS, schema_of
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.publish import Recipe, publish
+from s2s.store.shards import read_table
 
 log = logging.getLogger(__name__)
 
 REVISION = 1
+_LABELS_SHOWN = 12
 
 
 def prepare_audio(
@@ -32,6 +35,7 @@ def prepare_audio(
     format: str | None,
     reading: Reading,
     audio: PathLike | None,
+    names: str | None,
     allow_commands: bool,
     choices: Choices,
     output: PathLike | None,
@@ -41,16 +45,19 @@ def prepare_audio(
         raise S2SError(f"--channel {choices.channel}: channels are counted from 0")
     if len(reading.columns) > 3 or len(set(reading.columns)) < len(reading.columns):
         raise S2SError(f"--columns: give the audio, then the {schema.reference}, then the speaker")
+    amend = None if names is None else NamePattern(names, schema.reference).apply
     with open_inputs([*(path for split in SPLITS for path in paths[split]), *roots]) as found:
         inputs = {split: [found[path] for path in paths[split]] for split in SPLITS}
 
         @cache
         def corpora() -> list[Corpus]:
             root = _folder(found[roots[0]]) if roots else None
-            return read_corpora(inputs, format, Request(schema, reading, root, allow_commands))
+            request = Request(schema, reading, root, allow_commands, amend)
+            return read_corpora(inputs, format, request)
 
         options = asdict(choices) | {"format": format, "columns": list(reading.columns)}
         options |= {"encoding": reading.encoding, "allow_commands": allow_commands}
+        options |= {"names": names} if names else {}
         items = [item for split in SPLITS for item in inputs[split]]
         tars = [item for item in items if isinstance(item, InTar)]
         if len(tars) == len(items) and not (roots or allow_commands):  # They hold all there is.
@@ -66,6 +73,10 @@ def prepare_audio(
         recipe = Recipe("prepare", REVISION, "dataset", task, options, artifacts, hashes)
         dataset = publish(recipe, output, lambda draft: assemble(corpora(), schema, choices, draft))
     _report(dataset.manifest.details, task)
+    if schema.reference == LABEL and paths["train"]:
+        labels = sorted(read_table(dataset, "train", [LABEL])[LABEL].unique().to_pylist())
+        shown = [*map(repr, labels[:_LABELS_SHOWN]), *["..."] * (len(labels) > _LABELS_SHOWN)]
+        log.info("labels in train (%s): %s", f"{len(labels):,}", " ".join(shown))
     return dataset
 
 

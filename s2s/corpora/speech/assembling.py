@@ -17,16 +17,33 @@ from s2s.corpora.speech.fetching import Parked, Shelf
 from s2s.corpora.speech.formats import Corpus, as_text
 from s2s.corpora.speech.held_out import hold_out
 from s2s.corpora.speech.listing import FILE, START, UTTERANCE, Utterance
+from s2s.corpora.speech.patterns import BAD_NAME
 from s2s.corpora.speech.stores import Store
 from s2s.corpora.splitting import Splitter
 from s2s.corpora.survey import REASON, Origin, Survey, check_metadata
 from s2s.errors import S2SError
-from s2s.schema import AUDIO, CORPUS, DURATION, ID, LABEL, SAMPLE_RATES, SPEAKER, SPLITS, TaskSchema
+from s2s.schema import (
+    AUDIO,
+    CORPUS,
+    DURATION,
+    ID,
+    LABEL,
+    SAMPLE_RATES,
+    SPEAKER,
+    SPLITS,
+    TEXT,
+    TaskSchema,
+)
 from s2s.store.publish import Draft
 from s2s.store.spool import Spool
 
 _BATCH_ROWS = 8192
 _STATED_SLACK_SECONDS = 1.0
+_LAYOUTS = {
+    TEXT: "x.txt beside each x.wav, or name a table and its --columns",
+    LABEL: "a folder for each class; or a table and its --columns; "
+    "or for files such as 7_ann_0.wav, --names '{label}_{speaker}_{take}'",
+}
 _TYPES = {AUDIO: pa.large_binary(), DURATION: pa.float64()}
 
 
@@ -44,14 +61,16 @@ class Choices:
 def digest_of(corpora: Sequence[Corpus]) -> str:
     """Of all that was listed, and of the content of its audio."""
     digest = hashlib.sha256()
-    keys: dict[Store, dict[str, None]] = defaultdict(dict)
+    keys: dict[Store, dict[str, int]] = defaultdict(dict)
     for corpus in corpora:
         digest.update(json.dumps([corpus.split, corpus.name, corpus.reading.notes]).encode())
         for it in corpus.utterances:
             said = [it.file, it.reference, it.speaker, it.name, it.cut, it.fault, it.metadata]
             digest.update(json.dumps([*said, it.stated_seconds]).encode())
-            if it.audio:
-                keys[it.audio[0]][it.audio[1]] = None
+            if it.audio:  # One name may mean another file in each corpus.
+                own = keys[it.audio[0]]
+                place = [list(keys).index(it.audio[0]), own.setdefault(it.audio[1], len(own))]
+                digest.update(json.dumps(place).encode())
     for store, own in keys.items():
         digest.update(store.digest(list(own)).encode())
     return digest.hexdigest()
@@ -106,10 +125,9 @@ def _settle(
     if bare := _is_bare(corpus):
         others = [it for it in every if it.split == corpus.split and not _is_bare(it)]
         if corpus.split != "test" or others:
-            usual = "a folder for each class" if what == "label" else "x.txt beside each x.wav"
             raise S2SError(
-                f"{corpus.file}: has no {what}s; give {usual}, or a table and its --columns. "
-                "Audio alone can only be a --test set of its own"
+                f"{corpus.file}: has no {what}s, so it can only be a --test set of its own\n"
+                f"give {_LAYOUTS[schema.reference]}"
             )
         corpus.reading.note(f"{schema.unit}s with no {what}, to decode but not to score", bare)
     for it in corpus.utterances:
@@ -125,7 +143,9 @@ def _settle(
 
 def _is_bare(corpus: Corpus) -> int:
     """Its size, if none of it has a reference."""
-    return len(corpus.utterances) * all(it.reference is None for it in corpus.utterances)
+    return len(corpus.utterances) * all(
+        it.reference is None and kind_of(it.fault) != BAD_NAME for it in corpus.utterances
+    )
 
 
 def _check(corpus: Corpus, rows: Sequence[tuple[Utterance, Any]], choices: Choices) -> None:

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 
 from s2s.corpora.columns import column_key, first_of, metadata_places, place_of, repeated
 from s2s.corpora.rows import Reading, Row
-from s2s.corpora.speech.listing import FILE, START, UTTERANCE, Cut, Utterance, split_named, timed
+from s2s.corpora.speech.listing import (
+    BAD_TIMES,
+    FILE,
+    START,
+    UTTERANCE,
+    Cut,
+    Utterance,
+    split_named,
+    timed,
+)
 from s2s.corpora.survey import TAKEN
 from s2s.schema import AUDIO, DURATION, LABEL, SPEAKER, TEXT, TaskSchema
 
@@ -14,7 +23,7 @@ REFERENCE = "reference"
 # For each part, the names that its column may have; the first that is present is taken.
 _FILES = (
     *("audio_filepath", "wav_filename", AUDIO, "audio_path", "audio_file", "audio_filename"),
-    *("wav", "wav_path", "path", "file_name", "filename", "file_path", "filepath", FILE),
+    *("wav", "wav_path", "path", "file_name", "filename", "file_path", "filepath", "fname", FILE),
 )
 _REFERENCES = {
     TEXT: (TEXT, "transcript", "transcription", "sentence", "normalized_text", "wrd", "words"),
@@ -23,11 +32,13 @@ _REFERENCES = {
 _OTHERS = {
     SPEAKER: (SPEAKER, "speaker_id", "client_id", "spk_id", "spk"),
     UTTERANCE: (UTTERANCE, "utterance_id", "utt_id", "id"),
-    START: ("offset", START, "start_time"),
-    "end": ("end", "end_time"),
+    START: ("offset", START, "start_time", "begin", "begin_time"),
+    "end": ("end", "end_time", "stop", "stop_time"),
     DURATION: (DURATION,),
     "channel": ("channel",),
 }
+_SPLITS = ("original_split", "subset", "set", "partition")
+"""Metadata that may name a row's split."""
 _OWN = (*TAKEN, *_OTHERS, FILE, AUDIO, REFERENCE, "error", "words", "confidence")
 """What s2s calls its own columns, here or in hypotheses."""
 
@@ -66,22 +77,31 @@ def find_layout(
         if part in (FILE, REFERENCE) and by_name and keys.count(keys[place]) > 1:
             raise repeated(names[place], where)
         places[part] = place
+    if "onset" in keys and "offset" in keys:  # Beside an onset, an offset is where a sound ends.
+        places |= {START: keys.index("onset"), "end": keys.index("offset")}
     own = (*_OWN, schema.reference, *schema.token_columns)
     return AudioLayout(places | metadata_places(keys, set(places.values()), own))
 
 
 def utterance_in(row: Row) -> Utterance:
     """A duration with no start only describes the file, which is never cut to fit it."""
+    has_start = START in row
     speaker, name, start, end, duration, channel = (row.pop(part, "").strip() for part in _OTHERS)
     utterance = Utterance(row.pop(FILE).strip(), None, row.pop(REFERENCE, None), speaker, name)
-    utterance.metadata, utterance.split = row, split_named(row.get("original_split", ""))
+    utterance.metadata = row
+    utterance.split = split_named(next((row[it] for it in _SPLITS if it in row), ""))
     if channel:
         number = {"A": "0", "B": "1"}.get(channel, channel)
         if number.isdecimal() and len(number) < 4:
             utterance.cut = Cut(channel=int(number))
         else:
-            utterance.fault = f"bad channel: {channel} is not a number from 0, nor A or B"
-    if start or end:
+            utterance.fault = (
+                f"bad channel: {channel} is not a number from 0, nor A or B; "
+                "if the column means something else, rename it"
+            )
+    if end and not has_start:
+        utterance.fault = f"{BAD_TIMES}: it has an end and no start; name that column start"
+    elif start or end:
         timed(utterance, start, end, duration)
     elif duration.replace(".", "", 1).isdecimal():
         utterance.stated_seconds = float(duration)

@@ -1,29 +1,28 @@
-"""Audio with no list: a transcript beside each file, or a folder for each class."""
+"""Audio with no list: a transcript for each file, or a folder for each class."""
 
 import os
 import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from s2s.corpora.speech import tables
 from s2s.corpora.speech.listing import Cut, Listing, Request, Utterance, split_named
-from s2s.corpora.speech.stores import Place, is_audio
+from s2s.corpora.speech.stores import Place, audio_rank, is_audio
+from s2s.corpora.speech.transcripts import AUDIO_FOLDER, transcribed
 from s2s.schema import LABEL
 
 NOISE_FOLDER, SILENCE = "_background_noise_", "_silence_"
 """Speech Commands has long recordings of noise, whose seconds are usually made a class."""
 
-_TRANSCRIPTS = (".normalized.txt", ".txt", ".TXT", ".lab")
 _SPLIT_LISTS = {"validation_list.txt": "valid", "testing_list.txt": "test"}
-_TIMIT_SPAN = re.compile(r"\A\d+ \d+ ")
 
 
 def find(root: Place, names: Sequence[str], request: Request) -> Iterator[Listing]:
     if not (recordings := list(filter(is_audio, names))):
         return
     if request.schema.reference == LABEL:
-        yield from _find_classes(root, recordings)
+        yield from _find_classes(root, recordings, list(tables.among(names)))
         return
     by_split = defaultdict(list)
     for name in recordings:
@@ -37,13 +36,15 @@ def of_files(files: Sequence[Place]) -> Listing:
     """Files that were named one by one. If they are in several folders, those are the classes."""
     folders = [file.parent.name for file in files]
 
-    def read(request: Request) -> Iterator[Utterance]:
+    def read(request: Request) -> list[Utterance]:
         labelled = len(set(folders)) > 1
-        for file, folder in zip(files, folders, strict=True):
-            if request.schema.reference == LABEL:
-                yield _clip(file, f"{folder}/{file.name}", folder if labelled else None)
-            else:
-                yield Utterance(str(file), file, _transcript(file, request))
+        utterances = [
+            _clip(file, f"{folder}/{file.name}", folder if labelled else None)
+            if request.schema.reference == LABEL
+            else transcribed(str(file), file, request)
+            for file, folder in zip(files, folders, strict=True)
+        ]
+        return _one_of_each(utterances, request)
 
     above = posixpath.commonpath([os.path.relpath(file.parent.path) for file in files])
     place = files[0] if len(files) == 1 else Place(files[0].tree, above or ".")
@@ -56,23 +57,24 @@ def _narrowed(root: Place, names: Sequence[str]) -> tuple[Place, list[str]]:
     return root / shared, [name.removeprefix(f"{shared}/") for name in names]
 
 
-def _read_transcribed(root: Place, names: Sequence[str], request: Request) -> Iterator[Utterance]:
-    return (Utterance(name, root / name, _transcript(root / name, request)) for name in names)
+def _read_transcribed(root: Place, names: Sequence[str], request: Request) -> list[Utterance]:
+    return _one_of_each([transcribed(name, root / name, request) for name in names], request)
 
 
-def _transcript(audio: Place, request: Request) -> str | None:
-    stem = posixpath.splitext(audio.path)[0]
-    for path in [*(stem + suffix for suffix in _TRANSCRIPTS), f"{audio.path}.txt"]:
-        if (place := Place(audio.tree, path)).is_file():
-            text = " ".join(" ".join(place.text().lines(request.reading.encoding)).split())
-            is_timit = _TIMIT_SPAN.match(text) and any(
-                audio.tree.is_file(stem + suffix) for suffix in (".PHN", ".phn")
-            )
-            return _TIMIT_SPAN.sub("", text) if is_timit else text
-    return None
+def _one_of_each(utterances: Sequence[Utterance], request: Request) -> list[Utterance]:
+    """x.mp3 beside x.wav is the same recording, and could be held out while its twin trains."""
+    twins = defaultdict(list)
+    for it in utterances:
+        if it.audio and is_audio(it.file) and (it.reference is not None or request.amend):
+            twins[it.audio[0], posixpath.splitext(it.audio[1])[0]].append(it.file)
+    spare = {name for own in twins.values() for name in sorted(set(own), key=audio_rank)[1:]}
+    request.reading.note_names("files left out as copies in another format", sorted(spare))
+    return [it for it in utterances if it.file not in spare]
 
 
-def _find_classes(root: Place, recordings: Sequence[str]) -> Iterator[Listing]:
+def _find_classes(
+    root: Place, recordings: Sequence[str], unread: Sequence[str]
+) -> Iterator[Listing]:
     """CLASS/..., or SPLIT/CLASS/... A class may be called `train`, if its neighbours are not."""
     top, names = _narrowed(root, recordings)
     folders = defaultdict(list)
@@ -81,20 +83,30 @@ def _find_classes(root: Place, recordings: Sequence[str]) -> Iterator[Listing]:
     nested = all("/" in rest for own in folders.values() for rest in own)
     if not (all(map(split_named, folders)) or (nested and "train" in map(split_named, folders))):
         split = split_named(top.path.removeprefix(root.path))
-        yield Listing(top.name, top, partial(_read_classes, top, names), split)
+        yield Listing(top.name, top, partial(_read_classes, top, names, unread), split)
         return
     for folder, own in folders.items():
-        read = partial(_read_classes, top / folder, own)
+        place, first = top / folder, own[0].partition("/")[0]
+        if AUDIO_FOLDER.fullmatch(first) and all(name.startswith(f"{first}/") for name in own):
+            place, own = place / first, [name.partition("/")[2] for name in own]
+        read = partial(_read_classes, place, own, unread)
         yield Listing(folder, top / folder, read, split_named(folder))
 
 
-def _read_classes(root: Place, names: Sequence[str], request: Request) -> Iterator[Utterance]:
+def _read_classes(
+    root: Place, names: Sequence[str], unread: Sequence[str], request: Request
+) -> list[Utterance]:
+    """`unread` are tables in which no columns were found."""
+    request.reading.note_names("tables not read for labels; see --columns", unread)
+    folders = [root, root.parent] if AUDIO_FOLDER.fullmatch(root.name) else [root]
     splits = {
         line: split
+        for folder in folders
         for name, split in _SPLIT_LISTS.items()
-        if (root / name).is_file()
-        for _, line in request.lines(root / name)
+        if (folder / name).is_file()
+        for _, line in request.lines(folder / name)
     }
+    utterances = []
     by_stem = {posixpath.splitext(name)[0]: split for name, split in splits.items()}
     for name in names:
         label, slash, _ = name.partition("/")
@@ -105,7 +117,8 @@ def _read_classes(root: Place, names: Sequence[str], request: Request) -> Iterat
             )
         if splits:
             utterance.split = by_stem.get(posixpath.splitext(name)[0], "train")
-        yield utterance
+        utterances.append(utterance)
+    return _one_of_each(utterances, request)
 
 
 def _clip(audio: Place, name: str, label: str | None) -> Utterance:

@@ -11,10 +11,12 @@ from s2s.audio.read import AudioFile, Unreadable
 from s2s.corpora.formats import claim_name
 from s2s.corpora.rows import Reading
 from s2s.corpora.speech import folders, kaldi, lhotse, librispeech, sphinx, tables
+from s2s.corpora.speech.archive import TAR_SUFFIXES
 from s2s.corpora.speech.artifacts import read_artifact
 from s2s.corpora.speech.inputs import Input, place_of
 from s2s.corpora.speech.listing import Listing, Request, Utterance, split_named
 from s2s.corpora.speech.stores import Disk, Place, is_audio, is_hidden
+from s2s.corpora.speech.transcripts import files_for
 from s2s.errors import S2SError, unknown_name
 from s2s.schema import LABEL, SPLITS
 from s2s.store.artifact import Artifact
@@ -27,6 +29,8 @@ class Format:
     table: tables.Reader | None = None
     """Reads any file that the user names, whatever it is called."""
     has_labels: bool = False
+    has_paths: bool = True
+    """Whether it names its audio by paths, which `--audio` may give a start."""
 
 
 def _table(reader: tables.Reader) -> Format:
@@ -36,10 +40,10 @@ def _table(reader: tables.Reader) -> Format:
 DETECTED = {
     "kaldi": Format(kaldi.find),
     "sphinx": Format(sphinx.find),
-    "librispeech": Format(librispeech.find),
+    "librispeech": Format(librispeech.find, has_paths=False),
     "lhotse": Format(lhotse.find),
     "table": _table(tables.read_any),
-    "folder": Format(folders.find, has_labels=True),
+    "folder": Format(folders.find, has_labels=True, has_paths=False),
 }
 """The first that finds a corpus in an input is taken."""
 FORMATS = DETECTED | {
@@ -77,7 +81,7 @@ def read_corpora(
     for split in given:
         loose: list[Place] = []
         seen: set[Place] = set()
-        for item in inputs[split]:
+        for item in _without_transcripts(inputs[split]):
             if isinstance(item, Artifact):
                 kind, own = item.manifest.kind, request.afresh()
                 rows = list(read_artifact(item, split, own))
@@ -91,12 +95,19 @@ def read_corpora(
                     continue
                 listings = [it for it in listings if it.place not in seen]
                 seen.update(it.place for it in listings)
-                corpora += _read(place, name, listings, split, given, request)
+                found = list(_read(place, name, listings, split, given, request))
+                if split == "train" and len(inputs[split]) > 1:
+                    _note_if_tested(place, found)
+                corpora += found
         if loose:
             listing = folders.of_files(loose)
             corpora += _read(listing.place, "folder", [listing], split, given, request)
     if request.reading.columns and not any(it.format in TABLES for it in corpora):
         raise S2SError("--columns is for tables and JSONL, and no input is one; see --format")
+    if request.audio and not any(
+        it.format in known and known[it.format].has_paths for it in corpora
+    ):
+        raise S2SError("--audio says where the paths in a list start, and no input is such a list")
     corpora.sort(key=lambda corpus: SPLITS.index(corpus.split))
     taken: set[str] = set()
     return [
@@ -107,6 +118,20 @@ def read_corpora(
 def as_text(name: str) -> str:
     """A file's name may hold bytes that are not UTF-8, which a shard cannot."""
     return name.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def _without_transcripts(items: Sequence[Input]) -> list[Input]:
+    """`talks/*` names each recording's transcript too."""
+    recordings = (it for it in items if isinstance(it, Place) and is_audio(it.path))
+    transcripts = {place for it in recordings for place in files_for(it)}
+    return [it for it in items if not (isinstance(it, Place) and it in transcripts)]
+
+
+def _note_if_tested(place: Place, corpora: Sequence[Corpus]) -> None:
+    """`--train corpus/*` names the test set too."""
+    if (named := split_named(place.name)) in ("valid", "test"):
+        for it in (it for it in corpora if it.split == "train"):
+            it.reading.note(f"rows used for training, though named as {named}", len(it.utterances))
 
 
 def _is_recording(place: Place) -> bool:
@@ -128,6 +153,8 @@ def _find(place: Place, tried: Mapping[str, Format], request: Request) -> tuple[
     if len(tried) == 1:
         raise S2SError(f"{place}: holds no {next(iter(tried))} corpus; leave out --format")
     hint = tables.ONLY_AUDIO if request.schema.reference == LABEL else "see docs/speech-data.md"
+    if tars := [name for name in names if name.lower().endswith(TAR_SUFFIXES)]:
+        hint = f"to read a tar, name it, as in {root / tars[0]}"
     raise S2SError(f"{place}: holds no audio, and no list of audio; {hint}")
 
 
@@ -160,6 +187,8 @@ def _read(
         own_request = request.afresh()
         reading, by_split = own_request.reading, defaultdict(list)
         for utterance in listing.read(own_request):
+            if request.amend:
+                request.amend(utterance)
             by_split[utterance.split].append(utterance)
         if not by_split:
             raise S2SError(f"{listing.place}: no {request.schema.unit}s found")

@@ -11,6 +11,7 @@ from typing import Any
 from s2s.corpora.jsonl import parse_record
 from s2s.corpora.speech.listing import (
     MISSING,
+    UNSUPPORTED,
     Cut,
     Listing,
     Request,
@@ -23,7 +24,6 @@ from s2s.corpora.speech.locating import locate
 from s2s.corpora.speech.stores import Place
 from s2s.errors import S2SError
 
-UNSUPPORTED = "unsupported"
 MAX_ARRAY_CHARACTERS = 256 << 20
 
 _KINDS = {"supervisions": "cuts", "recording_id": "supervisions", "sources": "recordings"}

@@ -16,7 +16,7 @@ from s2s.store.lines import DECOMPRESSORS
 FILE, UTTERANCE, START = "file", "utterance", "start"
 """Metadata: the audio's name and the row's, as the corpus gives them, and a segment's start."""
 
-MISSING, BAD_TIMES = "missing", "bad times"
+MISSING, BAD_TIMES, UNSUPPORTED = "missing", "bad times", "unsupported"
 
 # A name with several, such as Kaldi's `train_dev`, is the first here.
 _SPLIT_WORDS = {
@@ -64,6 +64,8 @@ class Request:
     audio: Place | None = None
     """Where the paths in lists start, if the user has said."""
     allow_commands: bool = False
+    amend: Callable[[Utterance], None] | None = None
+    """Adds what the user has said of the files' names."""
     commands: Commands = field(default_factory=Commands)
 
     def afresh(self) -> "Request":

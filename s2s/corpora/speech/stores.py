@@ -75,7 +75,7 @@ class Tree(Store):
     def audio_named(self, folder: str, stem: str) -> str | None:
         """The name in `folder` that is `stem` and an audio suffix."""
         if folder not in self._stems:
-            names = sorted(filter(is_audio, self.files_in(folder)), key=_rank, reverse=True)
+            names = sorted(filter(is_audio, self.files_in(folder)), key=audio_rank, reverse=True)
             self._stems[folder] = {posixpath.splitext(name)[0]: name for name in names}
         return self._stems[folder].get(stem)
 
@@ -195,6 +195,10 @@ def is_audio(name: str) -> bool:
     return name.lower().endswith(AUDIO_SUFFIXES)
 
 
+def audio_rank(name: str) -> tuple[int, str]:
+    return AUDIO_SUFFIXES.index(name[name.rfind(".") :].lower()), name
+
+
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
@@ -244,10 +248,6 @@ def _hash_or_fault(path: Path) -> str:
         return hash_file(path)
     except OSError as error:  # Its row will be rejected.
         return str(error.errno)
-
-
-def _rank(name: str) -> tuple[int, str]:
-    return AUDIO_SUFFIXES.index(name[name.rfind(".") :].lower()), name
 
 
 @contextmanager

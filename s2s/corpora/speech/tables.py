@@ -11,7 +11,15 @@ from s2s.corpora import jsonl, tables
 from s2s.corpora.headers import find_header
 from s2s.corpora.rows import Reading, Row
 from s2s.corpora.speech.columns import REFERENCE, AudioLayout, find_layout, utterance_in
-from s2s.corpora.speech.listing import FILE, Listing, Request, Utterance, plain_name, split_named
+from s2s.corpora.speech.listing import (
+    FILE,
+    Cut,
+    Listing,
+    Request,
+    Utterance,
+    plain_name,
+    split_named,
+)
 from s2s.corpora.speech.locating import locate
 from s2s.corpora.speech.stores import Place, is_audio
 from s2s.corpora.tables import Dialect, Table
@@ -71,13 +79,19 @@ def listing(reader: Reader, place: Place, split: str | None = None) -> Listing:
     return Listing(place.text().plain_name.stem, place, partial(_read, reader, place), split)
 
 
-def find(reader: Reader, root: Place, names: Sequence[str], request: Request) -> Iterator[Listing]:
-    """Those that have a column of audio and one of references."""
+def among(names: Sequence[str]) -> Iterator[str]:
+    """Those of tables, except any that goes with one recording."""
     recordings = {posixpath.splitext(name)[0] for name in names if is_audio(name)}
     for name in names:
+        plain = plain_name(name)
+        if plain.suffix.lower() in _READERS and str(plain.with_suffix("")) not in recordings:
+            yield name
+
+
+def find(reader: Reader, root: Place, names: Sequence[str], request: Request) -> Iterator[Listing]:
+    """Those that have a column of audio and one of references."""
+    for name in among(names):
         place, plain = root / name, plain_name(name)
-        if plain.suffix.lower() not in _READERS or str(plain.with_suffix("")) in recordings:
-            continue
         if plain.name in _UNCHECKED and (place.parent / "validated.tsv").is_file():
             continue
         rows: Any = reader(request.afresh(), place.text())
@@ -95,8 +109,25 @@ def _read(reader: Reader, place: Place, request: Request) -> Iterable[Utterance]
     utterances = list(map(utterance_in, reader(request, place.text())))
     if any(it.cut.start for it in utterances):
         request.reading.remark("its times are taken as seconds from the start of each file")
+    _note_doubts(utterances, request.reading)
     locate(utterances, place.parent, request)
     return utterances
+
+
+def _note_doubts(utterances: Sequence[Utterance], reading: Reading) -> None:
+    """Both are signs of times in columns whose names are not known."""
+    fit = [it for it in utterances if not it.fault]
+    endless = [it.file for it in fit if it.cut.start and it.cut.end is None]
+    reading.note_names("segments with no end or duration, taken to the end of the file", endless)
+    said: dict[tuple[str, Cut], str | None] = {}
+    shared = [
+        it.file for it in fit if said.setdefault((it.file, it.cut), it.reference) != it.reference
+    ]
+    reading.note_names(
+        "rows that differ from another on the same audio; "
+        "for segments, name the columns start and end, in seconds",
+        shared,
+    )
 
 
 def _find_table(
