@@ -89,3 +89,10 @@ def test_words_are_whole_or_spelt_out():
 def test_a_very_long_word_is_learnt_from():
     text = "".join(random.Random(0).choices("ACGT", k=100_000))
     assert len(train_tokenizer([text], "bpe", 400).encode_target([text])[0]) < len(text) / 2
+
+
+@pytest.mark.parametrize("type", ["char", "word", "bpe"])
+def test_only_a_vocabulary_without_bytes_loses_characters(type):
+    for with_bytes in (True, False):
+        tokenizer = train_tokenizer(["the cat", "the hat"] * 9, type, with_bytes=with_bytes)
+        assert tokenizer.unknown_characters("a 7", source=False) == ["7"] * (not with_bytes)

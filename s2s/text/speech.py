@@ -4,11 +4,11 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from s2s.text.pieces import UNKNOWN_ID, single_spaced
+from s2s.text.pieces import single_spaced
 from s2s.text.tokenizer import Tokenizer
 from s2s.text.vocabulary import RESERVED, train_tokenizer
 
@@ -46,6 +46,25 @@ def learn_for_speech(
     return train_tokenizer(texts, type, size, words_only=True, closed=closed, with_bytes=with_bytes)
 
 
+def letters_of(tokenizer: Tokenizer) -> str:
+    """All that its pieces spell, but for controls and for the bytes that spell the rest."""
+    pieces = zip(tokenizer.vocabulary(), tokenizer.spellings(), strict=True)
+    spelt = [spelling for piece, spelling in pieces if not _CONTROL_OR_BYTE.fullmatch(piece)]
+    return b" ".join(spelt).decode(errors="ignore")
+
+
+def stand_in(character: str, has: Callable[[str], bool]) -> str | None:
+    """What an alphabet writes for it. A mark may be nothing or a space; a lost sound is None."""
+    if character == " " or has(character):
+        return character
+    if character in _APOSTROPHES and has("'"):
+        return "'"
+    kind = unicodedata.category(character)
+    if (kind[0] == "P" and character not in _SPOKEN) or kind == "Cf":
+        return " " * (kind == "Pd" or character in _PARTS_WORDS)
+    return None
+
+
 class Spelt(NamedTuple):
     ids: list[int]
     """They never hold the unknown id."""
@@ -60,9 +79,9 @@ class Speller:
 
     def __init__(self, tokenizer: Tokenizer, match_case: bool) -> None:
         self._tokenizer = tokenizer
-        self._unknown = tokenizer.conventions.unknown_id if tokenizer.imported else UNKNOWN_ID
+        self._unknown = tokenizer.conventions.unknown_id
         self._has = cache(lambda character: self._unknown not in tokenizer.encode([character])[0])
-        letters = "".join(it for it in tokenizer.vocabulary() if not _CONTROL_OR_BYTE.fullmatch(it))
+        letters = letters_of(tokenizer)
         case = "upper" if letters.isupper() else "lower" if letters.islower() else None
         self.case = case if match_case else None
         """The only one that its letters have."""
@@ -80,15 +99,11 @@ class Speller:
     def _fitted(self, text: str) -> Spelt:
         kept, dropped, unknown = [], [], []
         for character in unicodedata.normalize("NFC", text):
-            kind = unicodedata.category(character)
-            if character == " " or self._has(character):
-                kept.append(character)
-            elif character in _APOSTROPHES and self._has("'"):
-                kept.append("'")
-            elif (kind[0] == "P" and character not in _SPOKEN) or kind == "Cf":
-                dropped.append(character)
-                kept.append(" " * (kind == "Pd" or character in _PARTS_WORDS))
-            else:
+            if (written := stand_in(character, self._has)) is None:
                 unknown.append(character)
+                continue
+            kept.append(written)
+            if written != character and not written.strip():
+                dropped.append(character)
         [ids] = self._tokenizer.encode_target(single_spaced(["".join(kept)]))
         return Spelt([id_ for id_ in ids if id_ != self._unknown], dropped, unknown)

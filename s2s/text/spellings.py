@@ -4,7 +4,7 @@ import re
 
 from s2s.text.pieces import SPACE
 
-_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _BYTE_LEVEL = {chr(byte): bytes([byte]) for byte in _PRINTABLE} | {
     chr(0x100 + n): bytes([byte]) for n, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
@@ -12,7 +12,7 @@ _BYTE_LEVEL = {chr(byte): bytes([byte]) for byte in _PRINTABLE} | {
 
 
 def sentencepiece_spelling(piece: str) -> bytes:
-    byte = _BYTE.fullmatch(piece)
+    byte = BYTE_PIECE.fullmatch(piece)
     return bytes.fromhex(byte[1]) if byte else piece.replace(SPACE, " ").encode()
 
 

@@ -272,6 +272,6 @@ def _own_conventions(pieces: Pieces, languages: Sequence[str]) -> Conventions:
     model = pieces.processor
     tags = {name: model.piece_to_id(language_tag(name)) for name in languages}
     never = sorted([model.pad_id(), model.unk_id(), model.bos_id(), *tags.values()])
-    return Conventions(
-        len(model), model.bos_id(), model.eos_id(), never, [model.eos_id()], tags=tags
-    )
+    unknown = None if model.is_byte(model.piece_to_id("<0x00>")) else model.unk_id()
+    start, end = model.bos_id(), model.eos_id()
+    return Conventions(len(model), start, end, never, [end], tags=tags, unknown_id=unknown)
