@@ -13,6 +13,7 @@ import torch
 import s2s as api
 from s2s.audio.recording import Recording
 from s2s.errors import S2SError
+from s2s.stages.decode import decode_lines
 from s2s.store.model import open_model
 from s2s.store.shards import read_table
 from s2s.tasks.classify.spotting import Detector, Labeller, SpottingOptions
@@ -117,6 +118,20 @@ def test_the_command_finds_words_with_their_times(spotter, s2s):
     found = json.loads(s2s("decode", spotter, "long.wav", *options).stdout)
     assert found["output"] == "1 go on 1 1"
     assert [w["start"] for w in found["words"]] == pytest.approx([0.5, 2.7, 3.8, 4.9], abs=0.12)
+    model, options = api.load(spotter), {"detect": ["1", "go on"], "threshold": 0.5}
+    cues = list(decode_lines(model, ["long.wav"], to="srt", **options))
+    assert " ".join(cues[2::4]) == found["output"]
+    with pytest.raises(S2SError, match="for --n-best, give --to jsonl"):
+        next(decode_lines(model, ["long.wav"], n_best=2))
+
+
+def test_clips_with_no_labels_are_decoded_and_never_scored(spotter):
+    Path("clips").mkdir()
+    soundfile.write("clips/a.wav", word("0", np.random.default_rng(0)), RATE)
+    found = api.decode(spotter, data=api.prepare("classify", test="clips"))
+    assert read_table(found, "test")["output"].to_pylist() == ["0"]
+    with pytest.raises(S2SError, match="every reference is empty"):
+        api.score(found)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import groupby, pairwise, product
 
 import numpy as np
@@ -136,6 +137,16 @@ def test_an_hour_takes_bounded_memory_and_keeps_its_precision(text, repeats):
     assert max(sizes) < (1 << 16 if " " in text else 1 << 20)
     assert scores[3] - scores[2] == pytest.approx(scores[1] - scores[0], rel=5e-3)
     assert len(stream.finish().tokens) == 60 * repeats * len(text)
+
+
+def test_alternatives_can_be_given_up_with_the_same_result_in_bounded_memory():
+    search, log_probs = search_of(lm=Bigrams(SENTENCE), n_best=5), said(babble(0, 600), seed=1)
+    kept, bounded = search.start(), search.start(alternatives_within=300)
+    for chunk in np.array_split(log_probs, 100):
+        kept.feed(chunk)
+        bounded.feed(chunk)
+    assert bounded.finish() == replace(kept.finish(), n_best=[])
+    assert bounded.links.nbytes < kept.links.nbytes / 3
 
 
 def test_a_stream_is_small():

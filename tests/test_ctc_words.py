@@ -36,6 +36,14 @@ def test_byte_pieces_do_not_hide_the_labels_case():
     assert CtcSearch(spellings, 0, lm=Bigrams(["the", "cat"]).model).words == ["THE", "CAT"]
 
 
+def test_letters_keep_their_case_beside_the_bytes_that_spell_them_too():
+    spellings = [*LETTERS, *(bytes([byte]) for byte in range(256))]
+    search = CtcSearch(spellings, 0, lexicon={"THE": [], "CAT": []}, hotwords={"Cat": None})
+    assert search.words == ["the", "cat"]
+    with pytest.raises(S2SError, match="cannot spell '66'"):
+        CtcSearch(spellings, 0, hotwords={"66": None})
+
+
 def test_a_real_upper_case_model(data):
     search = CtcSearch(LETTERS, 0, lm=read_lm(data / "formats/arpa/turtle.lm"))
     assert search.decode(said("go forward", doubts={4: ("a", 2)})).text == "go forward"

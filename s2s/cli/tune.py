@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from s2s.cli.options import Command, device_option, output_option, threads_option
+from s2s.cli.options import Command, device_option, encoding_option, output_option, threads_option
 from s2s.cli.pipe import artifact_path, emit
 from s2s.cli.search_options import bundled_options, one_from_stdin, with_piped_models
 from s2s.cli.training_options import precision_option
@@ -19,6 +19,7 @@ from s2s.cli.training_options import precision_option
 )
 @bundled_options
 @precision_option
+@encoding_option
 @device_option
 @threads_option
 @output_option

@@ -35,20 +35,16 @@ def is_arpa(name: str) -> bool:
 
 def import_arpa(name: str, output: PathLike) -> Artifact:
     def write(draft: Draft) -> None:
-        from s2s.search.ngram.arpa import read_arpa
-        from s2s.search.ngram.artifact import TextModel, word_tokenizer
-        from s2s.search.ngram.model import NgramModel
+        from s2s.search.ngram.artifact import read_lm
         from s2s.text.pieces import SPACE
 
         log.info("importing %s", name)
-        arpa = read_arpa(name)
-        if sum(word.startswith(SPACE) for word in arpa.words) > len(arpa.words) / 10:
+        model = read_lm(name)
+        if sum(word.startswith(SPACE) for word in model.words) > len(model.words) / 10:
             log.warning(
                 "%s is over subwords, and an ARPA file has no tokenizer: "
                 "give it text that is already cut into its pieces", name,
             )  # fmt: skip
-        model = TextModel(NgramModel.build(arpa.orders), word_tokenizer(arpa.words), arpa.words)
-        arpa.orders.clear()  # Saving needs the memory.
         model.save(draft)
 
     recipe = Recipe("convert", REVISION, "model", "lm", file_hashes=[hash_file(Path(name))])

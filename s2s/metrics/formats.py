@@ -9,8 +9,8 @@ from typing import Any
 from s2s.corpora.jsonl import parse_record
 from s2s.errors import S2SError, unknown_name
 from s2s.metrics.likelihood import Likelihood
-from s2s.metrics.segments import ERROR, Segment, Segments, check_context, column_values
-from s2s.schema import AUDIO, DURATION, LABEL, LOG_PROB, TOKEN_COUNT
+from s2s.metrics.segments import Segment, Segments, check_context, column_values
+from s2s.schema import AUDIO, DURATION, ERROR, LABEL, LOG_PROB, TOKEN_COUNT
 from s2s.store.inputs import InputFile
 
 FORMATS = ("lines", "kaldi", "trn", "jsonl")

@@ -6,12 +6,9 @@ from typing import Any, NamedTuple
 
 from s2s.errors import S2SError
 from s2s.metrics.likelihood import CONTEXTS, UNKNOWN_WORDS, Likelihood
-from s2s.schema import AUDIO, ID, LOG_PROB, OUTPUT, SPLITS, TOKEN_COUNT, schema_of
+from s2s.schema import AUDIO, ERROR, ID, LOG_PROB, OUTPUT, SPLITS, TOKEN_COUNT, schema_of
 from s2s.store.artifact import Artifact
 from s2s.store.inputs import InputFile
-
-ERROR = "error"
-"""The column that says why a row's audio could not be read."""
 
 
 class Segment(NamedTuple):

@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import re
-import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -15,6 +14,7 @@ from s2s.convert import arpa
 from s2s.convert.sources import Source
 from s2s.errors import S2SError, unknown_name
 from s2s.store.artifact import Artifact, PathLike, is_artifact
+from s2s.store.bundle import copy_files
 from s2s.store.cache import cache_folder
 from s2s.store.lock import writer_lock
 from s2s.store.manifest import hash_value, write_json
@@ -148,15 +148,12 @@ def _import(source: Source, output: PathLike) -> Artifact:
 
 def _copy(path: PathLike, output: PathLike | None) -> Artifact:
     """An s2s model, or a run's best checkpoint, in a folder of its own if one is named."""
-    from s2s.store.model import CONFIG, WEIGHTS, open_model
-    from s2s.text.tokenizer import FOLDER
+    from s2s.store.model import open_model
 
     model = open_model(path)
 
     def write(draft: Draft) -> None:
-        shutil.copytree(model.path / FOLDER, draft.folder / FOLDER)
-        for name in (CONFIG, WEIGHTS):
-            shutil.copyfile(model.path / name, draft.folder / name)
+        copy_files(model, draft.folder)
         draft.details |= model.manifest.details
 
     recipe = Recipe("convert", REVISION, "model", model.manifest.task, inputs={"model": model})

@@ -182,7 +182,8 @@ def _plan(
     scoring = given or bool(choices.get("context") if score is None else score)
     decoder = model.decoder(choices, scoring)
     records = kind(schema, decoder.options, scoring)
-    if to in TIMED and (choices.get("n_best") or 1) > 1:
+    in_columns = to == "text" and model.hears and records.options.more_columns()
+    if (to in TIMED or in_columns) and (choices.get("n_best") or 1) > 1:
         raise S2SError(f"--to {to} holds the best output alone; for --n-best, give --to jsonl")
     if shard.count > 1 and records.details.get("context") == "running":
         raise S2SError(

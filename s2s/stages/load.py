@@ -162,7 +162,7 @@ class Model:
             return recognizer.listener()  # type: ignore[union-attr]
 
     def decoder(self, options: Mapping[str, Any], scoring: bool = False) -> Decoder:
-        """Settle the options. `encoding` is that of a glossary's file."""
+        """Settle the options. `encoding` is that of a glossary, a lexicon or hotwords."""
         choices = {name: value for name, value in options.items() if value is not None}
         encoding, own = choices.pop("encoding", "utf-8"), self.task.Options
         bundles = "lm" in own.model_fields and not scoring
@@ -185,12 +185,13 @@ class Model:
 
             pairs = read_config(self.artifact)["pairs"]
             choices["glossary"] = read_glossary(choices["glossary"], pairs, encoding)
-        if bundles:
-            from s2s.stages.search_files import with_search_files
-
-            choices = with_search_files(self.artifact, choices)
         shortcuts = SEARCH_DEFAULTS.get(self.hardware.precision, {})
         defaults = {name: value for name, value in shortcuts.items() if name in own.model_fields}
+        if bundles:
+            from s2s.stages.search_files import bundled, with_files
+
+            defaults |= bundled(self.artifact, choices)
+            choices = with_files(choices, encoding)
         return self.task.decoder(defaults, choices, self._others)
 
     @contextmanager

@@ -69,9 +69,13 @@ def _merge_shards(given: Sequence[Artifact], output: PathLike | None) -> Artifac
             for batch in _interleaved(shards, first.options["split"]):
                 writer.write(batch)
         draft.details |= {k: v for k, v in first.details.items() if k not in _OF_SHARDS}
+        if failed := sum(shard.manifest.details.get("failed", 0) for shard in shards):
+            draft.details["failed"] = failed
+        if beside := [name for name in first.files if "/" not in name]:
+            log.warning("only rows are joined; files such as %s stay in the shards", min(beside))
         log.info("%s rows from %d shards", f"{writer.rows:,}", len(shards))
 
-    options = {name: value for name, value in first.options.items() if name != "shard"}
+    options = {name: value for name, value in first.options.items() if name not in ("shard", "to")}
     inputs = {f"shard {number}": shard for number, shard in enumerate(shards)}
     recipe = Recipe("merge", REVISION, "hypotheses", first.task, options, inputs)
     return publish(recipe, output, write)

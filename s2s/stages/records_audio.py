@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from s2s.schema import AUDIO, DURATION, ID, LOG_PROB, OUTPUT, SCORE
+from s2s.schema import AUDIO, DURATION, ERROR, ID, LOG_PROB, OUTPUT, SCORE
 from s2s.stages.decode_files import key_of
 from s2s.stages.decode_inputs import FILE
 from s2s.stages.decode_outputs import TIMED
@@ -15,8 +15,6 @@ from s2s.stages.records import Records, with_columns
 from s2s.tasks.asr import subtitles
 from s2s.tasks.asr.options import EACH
 from s2s.tasks.asr.transcript import Span
-
-ERROR = "error"
 
 _WRITERS = {"srt": subtitles.subrip, "vtt": subtitles.webvtt}
 _SPAN = pa.struct(

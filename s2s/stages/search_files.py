@@ -29,30 +29,36 @@ _TABLES: dict[str, TypeAdapter[Any]] = {
 _LIKE_A_PATH = re.compile(r"^[.~]*/|\.(txt|[ct]sv|lst|list)$", re.IGNORECASE)
 
 
-def with_search_files(model: Artifact, choices: Mapping[str, Any]) -> dict[str, Any]:
-    """`choices` over the model's bundle, with a `Content` for each file."""
+def with_files(choices: Mapping[str, Any], encoding: str) -> dict[str, Any]:
+    """With a `Content` for each file, and without the switches. `encoding` is that of lists."""
     own = {name: value for name, value in choices.items() if name not in SWITCHES}
     if choices.get("no_lm") and "lm" in own:
         raise S2SError("give --lm or --no-lm, not both")
-    own |= {name: read(own[name]) for name, read in _READERS.items() if name in own}
-    if choices.get("no_bundle") or "graph" in own or not (path := table_path(model, SETTINGS)):
-        return own
+    own |= {name: read(own[name]) for name, read in _FILES.items() if name in own}
+    return own | {name: read(own[name], encoding) for name, read in _LISTS.items() if name in own}
+
+
+def bundled(model: Artifact, choices: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults that the model's folder holds, but for those that `choices` put aside."""
+    if choices.get("no_bundle") or "graph" in choices or not (path := table_path(model, SETTINGS)):
+        return {}
     bundle = read_table(path)
-    if choices.get("no_lm") or "lm" in own:  # The weights were tuned for its own.
+    if choices.get("no_lm") or "lm" in choices:  # The weights were tuned for its own.
         bundle = {name: value for name, value in bundle.items() if name not in FOR_LM}
     elif lms := bundled_lms(model):
         bundle["lm"] = tuple(Content(lm, lm.manifest.digest) for lm in lms)
-    for name in _TABLES.keys() - own.keys():
+    for name in _TABLES.keys() - choices.keys():
         if path := table_path(model, name):
             bundle[name] = _remembered(_bundled_table, path)
-    return bundle | own
+    return bundle
 
 
 def _lms(given: Any) -> tuple[Content, ...]:
     found = []
     for name in list_paths(given):
-        path = resolve(name)
-        if os.path.exists(path) and not Path(path).is_dir():  # noqa: PTH110
+        if not os.path.exists(path := resolve(name)):  # noqa: PTH110
+            raise S2SError(f"{name}: no such ARPA file or model")
+        if not Path(path).is_dir():
             raise S2SError(f"{name}: --lm takes an ARPA file, which no pipe can be, or a model")
         if (lm := open_model(path)).manifest.task != "lm":
             raise S2SError(f"{name}: is a model for {lm.manifest.task}, not a language model")
@@ -60,19 +66,19 @@ def _lms(given: Any) -> tuple[Content, ...]:
     return tuple(found)
 
 
-def _lexicon(given: Any) -> Content:
+def _lexicon(given: Any, encoding: str) -> Content:
     """A file, a mapping from words to their spellings, or a list of words."""
     if isinstance(given, str | os.PathLike):
-        return _remembered(_lexicon_file, given)
+        return _remembered(_lexicon_file, given, encoding)
     return _table("lexicon", given if isinstance(given, Mapping) else {w: [w] for w in given})
 
 
-def _lexicon_file(path: PathLike) -> Content:
+def _lexicon_file(path: PathLike, encoding: str) -> Content:
     refuse_audio(str(path))
-    return _table("lexicon", read_lexicon(path))
+    return _table("lexicon", read_lexicon(path, encoding))
 
 
-def _hotwords(given: Any) -> Content:
+def _hotwords(given: Any, encoding: str) -> Content:
     """A mapping from phrases to their weights, or any number of files and phrases."""
     if isinstance(given, Mapping):
         return _table("hotwords", given)
@@ -82,7 +88,7 @@ def _hotwords(given: Any) -> Content:
         found = os.path.exists(name) and not Path(name).is_dir()  # noqa: PTH110
         if found or name == STDIN or not isinstance(each, str) or _LIKE_A_PATH.search(name):
             refuse_audio(name)
-            table |= read_hotwords(name)
+            table |= read_hotwords(name, encoding)
         elif name.strip():
             table.update([parse_hotword(name, "--hotwords")])
     return _table("hotwords", table)
@@ -107,24 +113,19 @@ def _table(name: str, given: Mapping[Any, Any]) -> Content:
     return Content(table, hash_value(table))
 
 
-def _remembered(read: Callable[[Any], Any], path: PathLike) -> Any:
+def _remembered(read: Callable[..., Any], path: PathLike, *more: str) -> Any:
     """A program names the same large file in call after call. It is read again if it changes."""
     if str(path) == STDIN or not Path(path).is_file():
-        return read(path)
+        return read(path, *more)
     state = Path(path).stat()
     stamp = state.st_dev, state.st_ino, state.st_size, state.st_ctime_ns
-    return _read_once(read, Path(path), stamp)
+    return _read_once(stamp, read, Path(path), *more)
 
 
 @functools.lru_cache(4)
-def _read_once(read: Callable[[Any], Any], path: PathLike, stamp: object) -> Any:
-    return read(path)
+def _read_once(stamp: object, read: Callable[..., Any], *arguments: Any) -> Any:
+    return read(*arguments)
 
 
-_READERS: dict[str, Callable[[Any], Any]] = {
-    "lm": _lms,
-    "lexicon": _lexicon,
-    "hotwords": _hotwords,
-    "graph": _file,
-    "words": _file,
-}
+_FILES: dict[str, Callable[[Any], Any]] = {"lm": _lms, "graph": _file, "words": _file}
+_LISTS = {"lexicon": _lexicon, "hotwords": _hotwords}

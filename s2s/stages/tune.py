@@ -16,7 +16,7 @@ from s2s.search.options import flag
 from s2s.stages.average import Derived
 from s2s.stages.decode_inputs import open_dataset
 from s2s.stages.load import SWITCHES, Model, load
-from s2s.stages.search_files import with_search_files
+from s2s.stages.search_files import bundled, with_files
 from s2s.stages.tune_outputs import read_outputs, saved_outputs
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.bundle import SETTINGS, bundle_files, copy_files, write_bundle
@@ -48,6 +48,7 @@ def tune(
     split: str | None = None,
     rows: int | None = None,
     precision: str = "auto",
+    encoding: str = "utf-8",
     device: str = "auto",
     threads: int | None = None,
     output: PathLike | None = None,
@@ -68,7 +69,8 @@ def tune(
     given = [name for name in WEIGHTS if name in choices]
     if len(given) == 1:
         raise S2SError("give both --lm-weight and --word-bonus, or neither to have them tuned")
-    settled = with_search_files(loaded.artifact, choices)
+    defaults, own = bundled(loaded.artifact, choices), with_files(choices, encoding)
+    settled = defaults | own
     asked = [name for name, it in (("data", data), ("split", split), ("rows", rows)) if it]
     tuning = bool(settled.get("lm")) and not given and ("lm" in choices or asked or not choices)
     if asked and not tuning:
@@ -76,7 +78,7 @@ def tune(
         raise S2SError(f"--{asked[0]} is for tuning, and {cause}")
     if not (settled or choices):
         raise S2SError("there is nothing to tune or bundle; give --lm, --lexicon or --hotwords")
-    decoder: Any = loaded.task.decoder({}, settled)
+    decoder: Any = loaded.task.decoder(defaults, own)
     options, inputs = decoder.options, {"model": loaded.artifact}
     identity = options.model_dump(mode="json", include=set(settled))
     if tuning:

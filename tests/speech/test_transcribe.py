@@ -20,8 +20,11 @@ import s2s as api
 from s2s import S2SError
 from s2s.bench.decode import bench_decode
 from s2s.stages.decode import decode_lines
+from s2s.stages.decode_outputs import Printout
+from s2s.stages.records_audio import AudioRecords
 from s2s.store.shards import read_table
 from s2s.tasks.asr import passes, recognizer
+from s2s.tasks.asr.transcript import Transcript
 
 TEXT = "cat ant ant eel dog bee"
 
@@ -71,6 +74,15 @@ def test_one_clip_in_every_form_gives_one_text(model):
     sounds += [((clip * 32767).astype(np.int16), RATE), (torch.from_numpy(clip)[None], RATE)]
     assert model.decode(sounds) == [TEXT] * 14
     assert model.decode("a.flac") == model.decode((clip, RATE)) == TEXT
+
+
+def test_arrays_are_mixed_and_limited_as_files_are(model):
+    clip = say(TEXT)
+    sounds = [(np.stack([clip, -clip], 1), RATE), (torch.from_numpy(clip).bfloat16(), RATE)]
+    assert model.decode(sounds) == [TEXT] * 2
+    assert model.search((np.zeros((2, 0)), RATE), channel="each").error == "holds no audio"
+    with pytest.raises(S2SError, match="500000 is no sample rate"):
+        model.decode((clip, 500_000))
 
 
 def test_a_call_with_a_speaker_on_each_channel(model, hearing):
@@ -125,6 +137,22 @@ def test_files_to_an_artifact_with_a_subtitle_file_for_each(model, hearing):
         decode(hearing, files[0], to="srt", output="a.srt")
     tones.write("a b.wav", "eel")
     assert rows(decode(hearing, *files, to="srt", output="out"))[0]["output"] == "eel"
+
+
+def test_ids_name_no_file_outside_the_folder(model):
+    Path("out").mkdir()
+    records = AudioRecords(model.task.schema, model.decoder({"times": True}).options, False)
+    with Printout(Path("out"), records, "vtt") as printout:
+        for id_ in ("../a", "/a", "", "..", "A", "a", "\u96ea" * 200):
+            printout.add(0, {"id": id_}, Transcript("", 0.0))
+    assert len(list(Path("out").glob("[!.]*.vtt"))) == len(list(Path().rglob("*.vtt"))) == 7
+
+
+def test_merged_shards_count_every_failure(hearing, caplog):
+    files = tones.write("a.wav", "ant"), "no.wav"
+    merged = api.merge(*(decode(hearing, *files, to="ctm", shard=f"{n}/2") for n in range(2)))
+    assert merged.manifest.details["failed"] == 1
+    assert "output.ctm stay in the shards" in caplog.text
 
 
 def test_a_dataset_is_decoded_in_shards_scored_and_timed(model, hearing):
@@ -237,6 +265,31 @@ def test_a_written_text_is_aligned_and_its_lines_become_cues(model, hearing, cap
     assert all(row["log_prob"] > -5 for row in rows(decode(hearing, references=True)))
 
 
+def test_a_word_outside_a_closed_vocabulary_is_not_listened_for(model, caplog):
+    sound = say("ant bee cat"), RATE
+    found = model.score(sound, "ant dance bee/cat", times=True)
+    assert [word.confidence > 0.5 for word in found.words] == [True, False, True]
+    assert "cannot say 'dance'" in caplog.text
+    with pytest.raises(S2SError, match="cannot spell 'dance'"):
+        model.decode(sound, hotwords="dance")
+
+
+def test_lists_are_read_in_the_encoding_given(model):
+    Path("list.txt").write_text("ant\ndog\n", "utf-16")
+    lists = {"lexicon": "list.txt", "hotwords": "list.txt"}
+    assert model.decode((say("ant dog"), RATE), encoding="utf-16", **lists) == "ant dog"
+
+
+def test_a_bundles_settings_are_only_defaults_and_are_copied_with_it(hearing):
+    chosen = {"lm_weight": 2, "word_bonus": 0, "beam_threshold": 200, "unknown_penalty": 1}
+    tuned = api.tune(hearing, lm=arpa("a.arpa", "cat"), precision="fp32", **chosen)
+    copy, sound = api.load(api.convert(tuned, output="copy"), precision="fp32"), (say("cat"), RATE)
+    assert copy.decode(sound) != "cat"
+    assert copy.decode(sound, no_lm=True) == copy.decode(sound, lexicon=["cat"], lm_weight=0)
+    with pytest.raises(S2SError, match="--unknown-penalty does nothing with a lexicon"):
+        copy.decode(sound, lexicon=["cat"], unknown_penalty=2)
+
+
 def test_the_search_takes_a_language_model_a_lexicon_and_hotwords(model, hearing):
     clip, wide = tones.write("a.wav", "ant cat dog"), {"beam_threshold": 200}
     assert model.decode(clip, lm=arpa("a.arpa", "eel", str.upper)).lower() == "ant cat dog"
@@ -296,6 +349,16 @@ def test_the_attention_decoder_rescores_by_default(live_model):
         loss = task.network.speller.predict(encoded, previous).log_probs()
         spelt = float(loss.gather(1, targets.values[:, None]).sum())
     assert mixed["ant cat"] == pytest.approx((plain[0].score + spelt) / 2, abs=1e-2)
+
+
+def test_the_attention_decoder_keeps_no_rivals_from_a_long_recording(live_model):
+    own = live_model.decoder({}).recognizer
+    labels, stream = own.network.vocab_size, own.start()
+    stream.feed(doubtful := np.log(np.full((20, labels), 1 / labels)))
+    assert stream.finish().n_best
+    stream.feed(np.tile(np.where(np.arange(labels), -99, 0), (2000, 1)))
+    stream.feed(doubtful)
+    assert not stream.finish().n_best
 
 
 @pytest.fixture(scope="module")
@@ -377,6 +440,7 @@ def test_the_code_in_the_manual(hearing, capsys):
         ({"lattice_beam": 4}, "--lattice-beam needs --lattices"),
         ({"attention_weight": 0.3}, "needs a model with an attention decoder"),
         ({"hotwords": "missing.txt"}, "missing.txt: No such file"),
+        ({"lm": "missing.arpa"}, "missing.arpa: no such ARPA file"),
         ({"channel": "left"}, "channel=left"),
     ],
 )

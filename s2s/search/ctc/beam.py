@@ -2,6 +2,7 @@
 
 import math
 import threading
+from functools import cached_property
 
 import numpy as np
 
@@ -74,6 +75,12 @@ class Plan:
         }
         return np.array([tuple(values[name] for name in RULES.names or ())], RULES)
 
+    @cached_property
+    def best_alone(self) -> "Plan":
+        """The same beam, with no record of what it recombines."""
+        changes = {"beam": self.beam, "n_best": 1, "lattice": False}
+        return Plan(self.vocabulary, self.options.model_copy(update=changes))
+
     def scratch(self) -> tuple[np.ndarray, ...]:
         """The arrays that a frame works in. Each thread has its own, so streams need none."""
         if not hasattr(self._local, "arrays"):
@@ -90,8 +97,9 @@ class Plan:
 
 
 class BeamStream:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, alternatives_within: float) -> None:
         self.plan, self.settled = plan, Settled(plan.labels)
+        self._alternatives_within = alternatives_within
         self.counts = _copy(_FIRST_COUNTS)
         self.beam = _copy(plan.first)
         self.links = np.empty(LINKS_PER_FRAME * plan.beam + 256, LINK)
@@ -99,8 +107,10 @@ class BeamStream:
 
     def feed(self, log_probs: np.ndarray) -> None:
         log_probs = self.plan.labels.checked(log_probs)
-        if self.counts.item()[0] + len(log_probs) > MAX_FRAMES:
+        if (frames := self.counts.item()[0] + len(log_probs)) > MAX_FRAMES:
             raise S2SError(f"an utterance may have {MAX_FRAMES:,} frames; start a new stream")
+        if frames > self._alternatives_within and self.plan.options.alternatives:
+            self.plan, self.counts["folds"] = self.plan.best_alone, 0
         while (done := self._search(log_probs, False, self.counts, self.beam)) < len(log_probs):
             log_probs = log_probs[done:]
             self._make_room()

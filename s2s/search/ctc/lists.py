@@ -25,10 +25,10 @@ _WEIGHTED = re.compile(rf"(.*?)\s*(?:\t|(?<!\d):|:(?=\s))\s*({_NUMBER})")
 _MAYBE_WEIGHTED = re.compile(rf"(.*?)\s*(?:(?<!\d)[,;]|\s(?=.?\d*\.\d+$))\s*({_NUMBER})")
 
 
-def read_lexicon(path: PathLike) -> dict[str, list[str]]:
+def read_lexicon(path: PathLike, encoding: str = "utf-8") -> dict[str, list[str]]:
     """A word on each line, alone or before its labels: `cat`, `cat c a t |` or `cat ▁c at`."""
     lexicon: dict[str, list[str]] = {}
-    for place, line in _entries(path):
+    for place, line in _entries(path, encoding):
         word, *labels = line.split()
         if _NO_WORD.fullmatch(word):
             continue
@@ -53,9 +53,9 @@ def read_lexicon(path: PathLike) -> dict[str, list[str]]:
     return lexicon
 
 
-def read_hotwords(path: PathLike) -> dict[str, float | None]:
+def read_hotwords(path: PathLike, encoding: str = "utf-8") -> dict[str, float | None]:
     """A word or phrase on each line, and perhaps a tab or a colon and its weight."""
-    return dict(parse_hotword(line, place) for place, line in _entries(path))
+    return dict(parse_hotword(line, place) for place, line in _entries(path, encoding))
 
 
 def parse_hotword(line: str, place: str = "hotword") -> tuple[str, float | None]:
@@ -78,10 +78,10 @@ def parse_hotword(line: str, place: str = "hotword") -> tuple[str, float | None]
     return phrase, float(number)
 
 
-def _entries(path: PathLike) -> Iterator[tuple[str, str]]:
+def _entries(path: PathLike, encoding: str) -> Iterator[tuple[str, str]]:
     """Each line that is no comment, after its place."""
     name = display_name(path)
-    lines = (part for line in read_lines(path) for part in line.split("\r"))
+    lines = (part for line in read_lines(path, encoding) for part in line.split("\r"))
     for number, line in enumerate(lines, 1):
         line = _QUOTED_CELL.sub(r"\1", unicodedata.normalize("NFC", line).strip())
         if "\0" in line:

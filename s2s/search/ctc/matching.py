@@ -1,6 +1,7 @@
 """Fitting the words of a language model, a lexicon or hotwords to a model's labels."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from s2s.errors import S2SError
@@ -13,18 +14,21 @@ SAMPLE = 1000
 """How many words are tried, to measure an overlap."""
 
 _REFUSED_BELOW, _WARNED_BELOW = 0.5, 0.9
+_ASCII = {bytes([byte]) for byte in range(ord("!"), ord("~") + 1)}
 _BY_CHARACTER = "use one whose words are single characters"
 
 
 class Alphabet:
     """What the labels can write."""
 
-    def __init__(self, labels: Labels) -> None:
-        self.pieces = set(labels.spaced()) - {b""}
+    def __init__(self, labels: Labels, spellings: Sequence[bytes]) -> None:
+        self.pieces = telling = set(labels.spaced()) - {b""}
+        if self.pieces >= _ASCII:  # Bytes hold both cases, whichever the model was trained on.
+            counts = Counter(spellings)
+            telling = self.pieces - {byte for byte in _ASCII if counts[byte] == 1}
+            if counts[b" "] > 1:  # They stand beside the pieces, for what training never had.
+                self.pieces = telling
         self.longest = max(map(len, self.pieces), default=0)
-        # Byte pieces hold both cases, whichever the model was trained on. Longer pieces tell.
-        ascii_bytes = {bytes([byte]) for byte in range(ord("!"), ord("~"))}
-        telling = self.pieces - ascii_bytes if ascii_bytes <= self.pieces else self.pieces
         letters = b" ".join(telling).decode(errors="ignore")
         self.lower, self.upper = letters.islower(), letters.isupper()
 

@@ -1,6 +1,7 @@
 """The search for one model, language model, lexicon and set of hotwords."""
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -41,8 +42,11 @@ class CtcSearch(Search):
         greedy = (options.beam or 1) == 1 and not (self._guided or options.alternatives)
         self._plan = None if greedy else Plan(self._vocabulary, options)
 
-    def start(self) -> Stream:
-        return BeamStream(self._plan) if self._plan else GreedyStream(self.labels)
+    def start(self, alternatives_within: float = math.inf) -> Stream:
+        """An utterance of more frames gets no n-best or lattice, which would grow with it."""
+        if not self._plan:
+            return GreedyStream(self.labels)
+        return BeamStream(self._plan, alternatives_within)
 
     def with_options(self, **changes: Any) -> Self:
         """A search that shares this one's tables."""

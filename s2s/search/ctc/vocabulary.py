@@ -51,7 +51,7 @@ class Vocabulary:
         split = splits_ideographs("the language model", ids, spellings)
         split = split and splits_ideographs("the lexicon", lexicon or (), spellings)
         self.labels = Labels(spellings, blank, split)
-        self.alphabet = Alphabet(self.labels)
+        self.alphabet = Alphabet(self.labels, spellings)
         if lm:
             common = [(word, math.exp(self.unigrams[i])) for word, i in islice(ids.items(), SAMPLE)]
             check_whole_words([word for word, _ in common])

@@ -1,42 +1,54 @@
 """A text as people write it, fitted to what a model can say, and its words given their times."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from itertools import islice
 
 from s2s.tasks.asr.transcript import Span
+from s2s.text.speech import letters_of, stand_in
+from s2s.text.spellings import BYTE_PIECE
 from s2s.text.tokenizer import Tokenizer
 
-_BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
 
-
-class Alphabet:
-    """The characters of a tokenizer's pieces. No network learns the bytes that spell others."""
+class Pronouncer:
+    """What a network can say of a word. It has not learnt the bytes that spell what pieces lack."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        pieces = zip(tokenizer.vocabulary(), tokenizer.spellings(), strict=True)
-        spelt = [spelling for piece, spelling in pieces if not _BYTE_PIECE.fullmatch(piece)]
-        self._known = set(b" ".join(spelt).decode(errors="ignore"))
+        self._encode, self._has = tokenizer.encode, set(letters_of(tokenizer)).__contains__
+        pieces = enumerate(tokenizer.vocabulary())
+        bytes_ = [id_ for id_, piece in pieces if BYTE_PIECE.fullmatch(piece)]
+        self._unlearnt = {tokenizer.conventions.unknown_id, *bytes_}
         self.lost: dict[str, None] = {}
-        """The letters and digits that have been left out."""
+        """What has been left out, other than marks: characters, or words of a closed vocabulary."""
 
     def spoken(self, word: str) -> str:
         """In the model's case and without what it lacks. A dash may leave it several words."""
-        if self._known.issuperset(word):
+        if self._says(word):
             return word
-        return " ".join("".join(map(self._fitted, unicodedata.normalize("NFC", word))).split())
+        parts = "".join(map(self._character, unicodedata.normalize("NFC", word))).split()
+        return " ".join(filter(None, map(self._word, parts)))
 
-    def _fitted(self, character: str) -> str:
-        bare = unicodedata.normalize("NFKD", character.replace("\u2019", "'"))
+    def _says(self, word: str) -> bool:
+        return self._unlearnt.isdisjoint(self._encode([word])[0])
+
+    def _word(self, word: str) -> str:
+        if not (said := next(filter(self._says, _cases(word)), "")):
+            self.lost[word] = None
+        return said
+
+    def _character(self, character: str) -> str:
+        bare = unicodedata.normalize("NFKD", character)
         bare = "".join(part for part in bare if not unicodedata.combining(part))
-        for form in (character, bare):
-            for cased in (form, form.upper(), form.lower()):
-                if cased and self._known.issuperset(cased):
-                    return cased
-        if character.isalnum():
+        for form in (*_cases(character), *_cases(bare)):
+            if form and all(map(self._has, form)):
+                return form
+        if (written := stand_in(character, self._has)) is None:
             self.lost[character] = None
-        return " " * (unicodedata.category(character) == "Pd")
+        return written or ""
+
+
+def _cases(text: str) -> tuple[str, ...]:
+    return text, text.upper(), text.lower(), text.capitalize()
 
 
 def as_written(written: Sequence[str], spoken: Sequence[str], found: Sequence[Span]) -> list[Span]:

@@ -61,11 +61,13 @@ class RecognitionOptions(AudioOptions, CtcOptions, GraphOptions):
         return next((lm.value for lm in self.lm if not is_ngram(lm.value)), None)
 
     @classmethod
-    def choose(cls, choices: Mapping[str, Any], streams: bool, spells: bool) -> Self:
-        """Refuses any that would do nothing. The last two say what the network can do."""
-        chosen = cls.parse(choices)
+    def choose(
+        cls, defaults: Mapping[str, Any], choices: Mapping[str, Any], streams: bool, spells: bool
+    ) -> Self:
+        """Refuses choices that would do nothing. The last two say what the network can do."""
+        chosen = cls.parse({**defaults, **choices})
         for name in choices:
-            if name in _NEEDS and not choices.get(_NEEDS[name]):
+            if name in _NEEDS and not getattr(chosen, _NEEDS[name]):
                 raise S2SError(f"{flag(name)} needs {flag(_NEEDS[name])}")
             if chosen.graph and name in _NOT_WITH_GRAPH:
                 raise S2SError(f"{flag(name)} does not go with --graph, which is the whole search")
@@ -77,7 +79,8 @@ class RecognitionOptions(AudioOptions, CtcOptions, GraphOptions):
         causes = {
             "lm": len(chosen.lm) > 1 + both and "takes one n-gram model, one neural one, or both",
             "rescore_share": not both and "needs an n-gram --lm and a neural --lm",
-            "unknown_penalty": not chosen.ngram and "needs an n-gram --lm",
+            "unknown_penalty": (not chosen.ngram and "needs an n-gram --lm")
+            or (chosen.lexicon and "does nothing with a lexicon, which allows no other words"),
             "lattice_beam": not chosen.lattice and "needs --lattices",
             "window": streams and "does not apply to a model that streams",
             "attention_weight": chosen.attention_weight > weight
@@ -88,7 +91,7 @@ class RecognitionOptions(AudioOptions, CtcOptions, GraphOptions):
             "token_beam": not beamed and "needs a beam above 1",
         }
         for name, cause in causes.items():
-            if cause and name in choices:
+            if cause and (name in choices or (name == "beam" and chosen.beam)):
                 raise S2SError(f"{flag(name)} {cause}")
         settled = {"attention_weight": weight}
         if chosen.graph and "beam_threshold" not in choices:

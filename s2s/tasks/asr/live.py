@@ -55,7 +55,7 @@ class LiveStream:
 
     def __init__(self, listener: Listener, rate: int) -> None:
         self._listener, self._recognizer = listener, listener.recognizer
-        self._search = self._recognizer.search.start()
+        self._search = self._recognizer.start()
         self._track = self._recognizer.track(self._search)
         self._resampler = Resampler(rate, self._recognizer.sample_rate)
         self._least = self._track.step * rate // self._recognizer.sample_rate

@@ -17,13 +17,14 @@ from s2s.search.ctc import (
     GraphOptions,
     GraphSearch,
     Result,
+    Stream,
     align,
     read_lm,
     rescored,
 )
 from s2s.tasks import load_task
 from s2s.tasks.asr import rescoring
-from s2s.tasks.asr.aligning import Alphabet, as_written, by_line
+from s2s.tasks.asr.aligning import Pronouncer, as_written, by_line
 from s2s.tasks.asr.ctc_options import RecognitionOptions
 from s2s.tasks.asr.decodable import DecodableAudio
 from s2s.tasks.asr.live import Listener
@@ -64,8 +65,8 @@ class DecodableCtc(DecodableAudio):
         return self.network.config.sample_rate
 
     def settle(self, defaults: Mapping[str, Any], choices: Mapping[str, Any]) -> RecognitionOptions:
-        network = self.network
-        return RecognitionOptions.choose(choices, network.streams, network.speller is not None)
+        streams, spells = self.network.streams, self.network.speller is not None
+        return RecognitionOptions.choose(defaults, choices, streams, spells)
 
     def recognizer(self, options: RecognitionOptions) -> "CtcRecognizer":
         """The last search is kept, as a program tends to ask for the same one again."""
@@ -108,7 +109,7 @@ class CtcRecognizer:
         self._too_long = 0
 
     def recognize(self, recordings: Iterable[Recording]) -> Iterator[Transcript]:
-        return self._each(recordings, self.search.start, self.transcript)
+        return self._each(recordings, self.start, self.transcript)
 
     def outputs(self, recordings: Iterable[Recording]) -> Iterator[np.ndarray]:
         """Each recording's [frames, vocabulary] log-probabilities."""
@@ -126,6 +127,13 @@ class CtcRecognizer:
 
     def listener(self) -> Listener:
         return Listener(self)
+
+    def start(self) -> Stream:
+        """The attention decoder reads only clips, so it needs no rivals from a long recording."""
+        options = self.options
+        if options.attention_weight and not (options.alternatives or self.neural):
+            return self.search.start(alternatives_within=2 * self._layout.whole)
+        return self.search.start()
 
     def track(self, sink: Sink) -> Track:
         kind = StreamingTrack if self.network.streams else WindowTrack
@@ -158,10 +166,10 @@ class CtcRecognizer:
                 "%d of the recordings are over %g s, where rescoring a few whole texts changes "
                 "little; an n-gram --lm works at any length", self._too_long, WHOLE_SECONDS,
             )  # fmt: skip
-        if "_alphabet" in vars(self) and self._alphabet.lost:
+        if "_pronouncer" in vars(self) and self._pronouncer.lost:
             log.warning(
                 "the model cannot say %s, so times near those are rough; spell numbers out",
-                list_characters(self._alphabet.lost),
+                list_characters(self._pronouncer.lost),
             )
 
     def _each(
@@ -182,7 +190,7 @@ class CtcRecognizer:
 
     def _aligned(self, track: Track, text: str) -> Transcript:
         tokenizer, written = self._model.tokenizer, text.split()
-        spoken = list(map(self._alphabet.spoken, written))
+        spoken = list(map(self._pronouncer.spoken, written))
         if written and not any(spoken):
             return Transcript("", 0.0, error="the model can say none of its text")
         [tokens] = tokenizer.encode([" ".join(filter(None, spoken))])
@@ -206,8 +214,8 @@ class CtcRecognizer:
         ]
 
     @cached_property
-    def _alphabet(self) -> Alphabet:
-        return Alphabet(self._model.tokenizer)
+    def _pronouncer(self) -> Pronouncer:
+        return Pronouncer(self._model.tokenizer)
 
     @cached_property
     def _spellings(self) -> list[bytes]:

@@ -10,16 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from s2s.audio.read import BLOCK_FRAMES, AudioFile, Unreadable
+from s2s.audio.read import BLOCK_FRAMES, MAX_CHANNELS, RATES, AudioFile, Mixer, Unreadable
 from s2s.audio.recording import Recording
 from s2s.errors import S2SError
 from s2s.tasks.asr.options import EACH
 
 Sound = str | os.PathLike[str] | bytes | tuple[Any, int]
 """A file's path or its content, or samples with their rate."""
-
-LOWEST_RATE, HIGHEST_RATE = 1000, 1_000_000
-MAX_CHANNELS = 64
 
 _TEXT = re.compile(rb"(?!NIST_1A|RIFF|fLaC|OggS|ID3)[^\0-\x08\x0e-\x1f\xf5-\xff]+")
 _HEAD_BYTES = 2048
@@ -29,14 +26,18 @@ class Samples:
     """An array of [samples], [samples, channels] or [channels, samples], read as a file is."""
 
     def __init__(self, samples: np.ndarray, rate: int) -> None:
-        table = samples[:, None] if samples.ndim == 1 else samples
+        table = samples if samples.ndim == 2 and samples.size else samples.reshape(samples.size, 1)
         self._table = table.T if 0 < len(table) < table.shape[1] else table
         self.rate, self.channels = rate, self._table.shape[1]
 
     def blocks(self, channel: int | None = None) -> Iterator[np.ndarray]:
+        return map(Mixer(self.channels, channel), self._frames())
+
+    def _frames(self) -> Iterator[np.ndarray]:
         for start in range(0, len(self._table), BLOCK_FRAMES):
-            block = as_floats(self._table[start : start + BLOCK_FRAMES])
-            yield block.mean(1) if channel is None else block[:, channel]
+            if not np.isfinite(block := as_floats(self._table[start : start + BLOCK_FRAMES])).all():
+                raise Unreadable("holds samples that are not finite numbers")
+            yield block
 
 
 def as_floats(samples: np.ndarray) -> np.ndarray:
@@ -56,15 +57,16 @@ def checked(sound: Any, number: int) -> str | bytes | Samples:
     if not _is_samples(sound):
         raise S2SError(f"input {number} is not audio: give a path, bytes or (samples, rate)")
     given, rate = sound
-    samples = np.asarray(given.detach().cpu() if isinstance(given, torch.Tensor) else given)
-    check_type(samples, f"input {number}")
+    if isinstance(given, torch.Tensor):  # NumPy has no bfloat16.
+        given = (given.float() if given.is_floating_point() else given).detach().cpu()
+    samples = check_type(np.asarray(given), f"input {number}")
     if samples.ndim not in (1, 2) or (samples.ndim == 2 and min(samples.shape) > MAX_CHANNELS):
         raise S2SError(f"input {number}: the shape {samples.shape} is not [samples, channels]")
     return Samples(samples, check_rate(rate, f"input {number}"))
 
 
 def check_rate(rate: Any, name: str) -> int:
-    if not LOWEST_RATE <= rate <= HIGHEST_RATE or rate != int(rate):
+    if not RATES[0] <= rate <= RATES[-1] or rate != int(rate):
         raise S2SError(f"{name}: {rate} is no sample rate; give one such as 16000")
     return int(rate)
 
@@ -108,7 +110,7 @@ def _head(sound: str | bytes) -> bytes:
 
 
 class Reading:
-    """One channel of a sound, or their mean."""
+    """One channel of a sound, or their mix."""
 
     def __init__(self, sound: Any, channel: int | None, wanted: int) -> None:
         self.error: str | None = None
@@ -119,8 +121,6 @@ class Reading:
         try:
             file = sound if isinstance(sound, Samples) else _opened(sound)
             self.channels, self._rate = file.channels, file.rate
-            if channel is not None and channel >= file.channels:
-                raise Unreadable(f"has no channel {channel}; its last is {file.channels - 1}")
             blocks = self._guarded(file.blocks(channel))
         except (Unreadable, OSError) as error:
             self._failed(error)
@@ -143,8 +143,6 @@ class Reading:
     def _guarded(self, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
         try:
             for block in blocks:
-                if not np.isfinite(block).all():
-                    raise Unreadable("holds samples that are not finite numbers")
                 self._count += len(block)
                 yield block
         except (Unreadable, OSError) as error:
