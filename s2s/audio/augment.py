@@ -26,7 +26,8 @@ def augmented(
     if how.warp and spectral:
         energies = _warped(energies, how.warp, random)
     if how.stretch and spectral:
-        energies = _stretched(energies, 1 + random.uniform(-1, 1) * how.stretch)
+        count = round(len(energies) * (1 + random.uniform(-1, 1) * how.stretch))
+        energies = torch.from_numpy(stretched(energies.numpy(), count))
     if random.random() < how.noise:
         snr = random.uniform(how.noise_snr, QUIETEST_NOISE)
         energies = _with_noise(features, energies, snr, random)
@@ -41,15 +42,21 @@ def augmented(
     return torch.from_numpy(values)
 
 
+def stretched(frames: np.ndarray, count: int) -> np.ndarray:
+    """With frames repeated or left out, to make `count` of them, or at least one."""
+    return frames[np.linspace(0, len(frames) - 1, max(count, 1)).round().astype(np.int64)]
+
+
+def white_noise(features: Features, count: int, random: np.random.Generator) -> np.ndarray:
+    """The energies of `count` frames."""
+    pool = noise_pool(features)
+    return pool.take(np.arange(count) + random.integers(len(pool)), axis=0, mode="wrap")
+
+
 def _run(count: int, longest: float, random: np.random.Generator) -> slice:
     length = int(random.random() * longest + 0.5) if longest >= 1 else 0
     start = int(random.random() * (count - length + 1))
     return slice(start, start + length)
-
-
-def _stretched(energies: Tensor, factor: float) -> Tensor:
-    places = np.linspace(0, len(energies) - 1, max(round(len(energies) * factor), 1))
-    return torch.from_numpy(energies.numpy()[places.round().astype(np.int64)])
 
 
 def _warped(energies: Tensor, most: float, random: np.random.Generator) -> Tensor:
@@ -65,8 +72,7 @@ def _with_noise(
     features: Features, energies: Tensor, snr: float, random: np.random.Generator
 ) -> Tensor:
     """The energies of independent sounds add up, and so do their samples."""
-    pool, clip = _white_noise(features), energies.numpy()
-    noise = pool.take(np.arange(len(clip)) + random.integers(len(pool)), axis=0, mode="wrap")
+    clip, noise = energies.numpy(), white_noise(features, len(energies), random)
     if features.settings.features == "waveform":
         gain = np.sqrt(np.square(clip).mean()) * 10 ** (-snr / 20)
     else:
@@ -76,7 +82,7 @@ def _with_noise(
 
 
 @functools.lru_cache(2)
-def _white_noise(features: Features) -> np.ndarray:
+def noise_pool(features: Features) -> np.ndarray:
     count = _NOISE_SECONDS * features.settings.sample_rate
     samples = np.random.default_rng(0).standard_normal(count, np.float32)
     return features.energies(torch.from_numpy(samples)).contiguous().numpy()

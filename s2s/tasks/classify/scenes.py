@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from s2s.audio.augment import noise_pool, stretched, white_noise
 from s2s.audio.features import Features
 from s2s.tasks.classify.levels import sounding
 
@@ -49,6 +50,7 @@ class Scenes:
         self._features, self._other = features, other
         self._waveform = settings.features == "waveform"
         self._rate = settings.sample_rate / settings.hop
+        self._bands = noise_pool(features).shape[1]
         self._block, self._fade = self._count(_BLOCK), self._count(_FADE)
 
     def clip(self, energies: np.ndarray, label: int) -> Clip:
@@ -130,13 +132,13 @@ class Scenes:
         """With a steady noise 20 to 60 dB below `peak`, or else with digital silence."""
         if random.random() < 0.2:
             return part
-        places = np.arange(len(part.energies)) + random.integers(len(self._hiss))
-        noise = self._coloured(self._hiss.take(places, axis=0, mode="wrap"), random, depth=3)
+        noise = white_noise(self._features, len(part.energies), random)
+        noise = self._coloured(noise, random, depth=3)
         gain = peak * 10 ** -random.uniform(2, 6) / self._power(noise).mean()
         return part._replace(energies=part.energies + self._scaled(noise, gain))
 
     def _pause(self, seconds: float) -> Part:
-        return self._background(np.zeros((self._count(seconds), self._hiss.shape[1]), np.float32))
+        return self._background(np.zeros((self._count(seconds), self._bands), np.float32))
 
     def _background(self, energies: np.ndarray) -> Part:
         return Part(energies, np.full(len(energies), self._other))
@@ -164,7 +166,7 @@ class Scenes:
     def _paced(self, energies: np.ndarray, random: np.random.Generator) -> np.ndarray:
         if self._waveform:
             return energies
-        return energies[stretched(len(energies), round(len(energies) * random.uniform(0.8, 1.25)))]
+        return stretched(energies, round(len(energies) * random.uniform(0.8, 1.25)))
 
     def _shifted(self, energies: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Often moved along the bands, which makes vowels that the clips do not have."""
@@ -199,21 +201,10 @@ class Scenes:
         return max(round(seconds * self._rate), 1)
 
     @cached_property
-    def _hiss(self) -> np.ndarray:
-        count = 20 * self._features.settings.sample_rate
-        samples = np.random.default_rng(0).standard_normal(count, np.float32)
-        return self._features.energies(torch.from_numpy(samples)).contiguous().numpy()
-
-    @cached_property
     def _curves(self) -> np.ndarray:
         orders = np.arange(1, 5)[:, None]
-        angles = orders * np.linspace(0, np.pi, self._hiss.shape[1])
+        angles = orders * np.linspace(0, np.pi, self._bands)
         return (0.7 * np.cos(angles) / orders**0.5).astype(np.float32)
-
-
-def stretched(old: int, new: int) -> np.ndarray:
-    """Which of `old` frames each of `new` ones is."""
-    return np.linspace(0, old - 1, max(new, 1)).round().astype(np.int64)
 
 
 def _joined(parts: Sequence[Part]) -> Part:

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from s2s import ops
-from s2s.audio.augment import augmented, draw_speed
+from s2s.audio.augment import augmented, draw_speed, stretched
 from s2s.audio.features import Features
 from s2s.errors import S2SError, unknown_name
 from s2s.models import FAMILIES
@@ -28,7 +28,7 @@ from s2s.tasks.asr.decodable import DecodableAudio
 from s2s.tasks.asr.options import AudioOptions
 from s2s.tasks.classify.labelling import label_loss, relabelled
 from s2s.tasks.classify.levels import levelled
-from s2s.tasks.classify.scenes import UNSURE, Part, Scenes, stretched
+from s2s.tasks.classify.scenes import UNSURE, Part, Scenes
 from s2s.tasks.classify.spotting import Detector, Labeller, SpottingOptions, pooled, weighted
 from s2s.tasks.classify.windows import Windows
 from s2s.tasks.hearing import HearingTask
@@ -144,7 +144,7 @@ class Classification(HearingTask, DecodableAudio):
 
         def marked(part: Part, place: int, random: np.random.Generator) -> np.ndarray:
             frames = augmented(config, self.features, torch.from_numpy(part.energies), random)
-            targets = part.targets[stretched(len(part.targets), len(frames))]
+            targets = stretched(part.targets, len(frames))
             return np.column_stack([frames, targets, np.full(len(frames), place)])
 
         for clip, random in zip(clips, draws, strict=True):

@@ -34,9 +34,8 @@ class Windows:
         """A frame's logits are a mean over windows, in which those count most that centre on it."""
         hop = max(round(self.seconds / self.frame_seconds / OVERLAP), 1)
         taper = torch.hann_window(OVERLAP * hop + 2, periodic=False)[1:-1, None]
-        sums = (
-            None  # Of the frames that later windows will hear too. The last column is the weight.
-        )
+        # Of the frames that later windows will hear too. The last column is the weight.
+        sums = None
         for logits, seconds in self._heard(self._cut(recordings, hop)):
             weights = taper[torch.arange(len(logits)).clamp(max=len(taper) - 1)]
             new = F.pad(logits, (0, 1), value=1.0) * weights
