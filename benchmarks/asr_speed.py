@@ -2,12 +2,16 @@
 
     python benchmarks/asr_speed.py --ljspeech LJSpeech-1.1 --librispeech LibriSpeech/dev-clean
 
-Whisper is compared with faster-whisper in int8, on clips and on one long file, and wav2vec2 with
-transformers. The peer's fastest settings are found first, by trying them on some of the same audio.
-Each side is timed warm, from paths to texts. RTFx is seconds of audio a second.
+Whisper is compared with faster-whisper in int8, on each corpus as clips and as one long file, and
+wav2vec2 with transformers. The peer's fastest settings are found first, by trying them on some of
+the same audio. Each side is timed warm, from paths to texts. RTFx is seconds of audio a second.
+Each round has other clips, and WER is over them all: under Whisper's English normaliser, and in
+brackets under the basic one, for which "3" is not "three".
 """
 
 import argparse
+import functools
+import json
 import multiprocessing
 import os
 import statistics
@@ -42,19 +46,39 @@ class Clip(NamedTuple):
 class Result(NamedTuple):
     rtfx: float
     cpu_rtfx: float
-    wer: float
+    texts: dict[Clip, str]
+
+
+@functools.cache
+def english_normalizer():
+    from huggingface_hub import hf_hub_download
+    from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
+
+    spellings = Path(hf_hub_download("openai/whisper-tiny", "normalizer.json"))
+    return EnglishTextNormalizer(json.loads(spellings.read_text()))
+
+
+def error_rates(*results):
+    texts = {clip: text for result in results for clip, text in result.texts.items()}
+    english, basic = (
+        100 * jiwer.wer([plain(clip.text) for clip in texts], list(map(plain, texts.values())))
+        for plain in (english_normalizer(), NORMALIZERS["basic"])
+    )
+    return f"WER {english:.2f} ({basic:.2f})"
 
 
 def ljspeech(folder):
     for line in (folder / "metadata.csv").read_text().splitlines():
         name, _, text = line.split("|")
+        # What is in brackets is read aloud, but a normaliser would drop it.
+        text = text.replace("(", "").replace(")", "")
         yield Clip.of(next((folder / "wavs").glob(f"{name}.*")), text)
 
 
 def librispeech(folder):
     for table in sorted(folder.rglob("*.trans.txt")):
         for name, text in (line.split(" ", 1) for line in table.read_text().splitlines()):
-            yield Clip.of(table.with_name(f"{name}.flac"), text)
+            yield Clip.of(next(table.parent.glob(f"{name}.*")), text)
 
 
 def spread(clips, seconds):
@@ -80,9 +104,8 @@ class Side(NamedTuple):
     def run(self, clips):
         job = self.function, [clip.path for clip in clips], self.fixed | self.settings
         texts, *times = self.process.apply(asr_once.measure, job)
-        pair = ([clip.text for clip in clips], texts)
-        wer = 100 * jiwer.wer(*(list(map(NORMALIZERS["basic"], each)) for each in pair))
-        return Result(*(sum(clip.seconds for clip in clips) / each for each in times), wer)
+        seconds = sum(clip.seconds for clip in clips)
+        return Result(*(seconds / each for each in times), dict(zip(clips, texts, strict=True)))
 
 
 class Benchmark:
@@ -113,21 +136,21 @@ class Benchmark:
         for side in sides:
             side.run(self.shortest)
             trials.append((result := side.run(sample), side))
-            print(
-                f"  trial of {side.settings}: {result.rtfx:.1f}, WER {result.wer:.2f}", flush=True
-            )
+            print(f"  trial of {side.settings}: {result.rtfx:.1f}, {error_rates(result)}")
         return max(trials, key=lambda trial: trial[0].rtfx)[1]
 
     def compare(self, title, ours, peers, clips):
         seconds, words = sum(c.seconds for c in clips), sum(len(c.text.split()) for c in clips)
         print(f"{title}: {len(clips)} files, {seconds:.0f} s, {words} words", flush=True)
         sides = {"s2s": ours} | peers
-        ours.run(clips)  # The trials have warmed the peers. This compiles or loads the kernels.
-        rounds = [{n: s.run(clips) for n, s in sides.items()} for _ in range(self.options.rounds)]
+        shares = [clips[n :: self.options.rounds] or clips for n in range(self.options.rounds)]
+        ours.run(shares[0])  # The trials have warmed the peers. This compiles or loads the kernels.
+        rounds = [{name: side.run(share) for name, side in sides.items()} for share in shares]
         for name, side in sides.items():
             each = [results[name].rtfx for results in rounds]
             text = f"  {name:14} RTFx {statistics.median(each):6.1f}"
-            text += f" ({', '.join(f'{x:.1f}' for x in each)}), WER {rounds[0][name].wer:.2f}"
+            text += f" ({', '.join(f'{x:.1f}' for x in each)})"
+            text += f", {error_rates(*(results[name] for results in rounds))}"
             text += f", {statistics.median(r[name].cpu_rtfx for r in rounds):.1f} a CPU second"
             if side is not ours:
                 ratios = np.median([np.divide(r["s2s"][:2], r[name][:2]) for r in rounds], axis=0)
@@ -164,8 +187,9 @@ class Benchmark:
         if options.long_seconds:
             sample = joined(self.first, 4 * options.trial_seconds, self.folder / "sample.flac")
             peer = {"faster-whisper": self.fastest(peers(self.layouts[:1], [False, True]), sample)}
-            whole = joined(self.first, options.long_seconds, self.folder / "long.flac")
-            self.compare(f"{model}, one long file", ours, peer, whole)
+            for corpus, clips in self.corpora.items():
+                whole = joined(clips, options.long_seconds, self.folder / "long.flac")
+                self.compare(f"{model}, {corpus} as one long file", ours, peer, whole)
 
     def wav2vec2(self):
         options, model, process = self.options, self.options.wav2vec2, self.process(KEEP_MEMORY)
@@ -193,13 +217,13 @@ def main():
     parser.add_argument("--wav2vec2", default="facebook/wav2vec2-base-960h")
     parser.add_argument("--precision", default="int8", help="of s2s")
     for name, default, what in [
-        ("whisper", 130, "of each corpus's clips; 0 for none"),
-        ("long", 240, "of the long file; 0 for none"),
-        ("wav2vec2", 80, "of each corpus's clips; 0 for none"),
-        ("trial", 26, "of clips to tune a peer on, and a quarter of the long file for that"),
+        ("whisper", 480, "of each corpus's clips; 0 for none"),
+        ("long", 660, "of each corpus's long file; 0 for none"),
+        ("wav2vec2", 260, "of each corpus's clips; 0 for none"),
+        ("trial", 26, "of clips to tune a peer on, and a quarter of a long file for that"),
     ]:
         parser.add_argument(f"--{name}-seconds", type=float, default=default, help=what)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
     if not (options.ljspeech or options.librispeech):

@@ -5,7 +5,7 @@ its batch.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +26,8 @@ ADMISSIONS = 6
 
 Found = tuple[int, list[Hypothesis]]
 """A request's number, and its best hypotheses from the best."""
+Hopeless = Callable[[int, list[int]], bool]
+"""Whether to cut a search short, from its request's number and its leading output so far."""
 
 # The numbers that are kept for each search.
 _FIELDS = np.dtype(
@@ -64,11 +66,14 @@ class BeamSearch:
                 return
             yield from beams.advance(state)
 
-    def complete(self, state: Stepping, requests: Sequence[Request]) -> list[list[Hypothesis]]:
+    def complete(
+        self, state: Stepping, requests: Sequence[Request], hopeless: Hopeless
+    ) -> list[list[Hypothesis]]:
         """The results, in order, for a state that has a row for each request already."""
         beams, found = _Beams(self), dict[int, list[Hypothesis]]()
         beams.admit(list(enumerate(requests)))
         while len(beams.searches):
+            beams.give_up(hopeless)
             found.update(beams.advance(state))
         return [found[number] for number in range(len(requests))]
 
@@ -104,6 +109,14 @@ class _Beams:
         self.history[:rows, -columns:] = old
         for row, past in enumerate(before, rows):
             self.history[row, -len(past) :] = past
+
+    def give_up(self, hopeless: Hopeless) -> None:
+        """The next token of each such search is its last."""
+        rows = (self.scores > -math.inf).sum(1)
+        leaders = self.history[rows.cumsum() - rows]
+        for search, fields, row in zip(self.searches, self.fields, leaders, strict=True):
+            if hopeless(search.number, row[len(row) - fields["length"] :].tolist()):
+                fields["limit"] = fields["length"] + 1
 
     def advance(self, state: Stepping) -> list[Found]:
         """Extend every hypothesis by a token, and return the searches that this finishes."""

@@ -120,6 +120,19 @@ def test_a_beam_does_not_depend_on_its_batch(pair):
     assert written(pair[0], True, CLIPS[1:2], beam=3)[0].hypothesis == together[1].hypothesis
 
 
+@pytest.mark.parametrize("beam", [1, 3])
+def test_a_looping_window_is_stopped_and_no_other(beam, pair, monkeypatch):
+    options = {"beam": beam, "max_length": None, "min_length": 12}
+    first, second, third = (each.hypothesis for each in written(pair[0], **options))
+    monkeypatch.setattr(
+        "s2s.tasks.asr.whisper.writer.is_looping",
+        lambda text, seconds: seconds == len(CLIPS[1]) / 16000 and len(text) == 5,
+    )
+    before, stopped, after = (each.hypothesis for each in written(pair[0], **options))
+    assert (before.tokens, after.tokens) == (first.tokens, third.tokens)
+    assert stopped.cut and len(stopped.tokens) == 6 < len(second.tokens)
+
+
 def test_sampling_the_best_token_is_greedy_search(pair):
     greedy, drawn = (written(pair[0], True, **options) for options in ({}, {"top_k": 1}))
     assert [each.hypothesis.tokens for each in drawn] == [each.hypothesis.tokens for each in greedy]
@@ -194,13 +207,16 @@ def test_fine_tuning(tmp_path):
     rows = read_table(data, "valid").to_batches()[0]
     inputs = features(extractor, [tones.say("bee")])
     detected = tokenizer.id_to_token(int(theirs.detect_language(inputs)))
-    for own, language in [(rows, "<|de|>"), (rows.drop_columns("language"), detected)]:
+    unnamed = rows.drop_columns("language")
+    common_voice = unnamed.append_column("locale", ["de-CH"])
+    for own, language in [(rows, "<|de|>"), (common_voice, "<|de|>"), (unnamed, detected)]:
         labels = tokenizer.encode(f"{language}<|transcribe|><|notimestamps|> bee<|endoftext|>").ids
         expected = theirs(inputs, labels=torch.tensor([labels])).loss * len(labels)
         torch.testing.assert_close(task.loss(own, 0.0, 0.0)[0], expected, rtol=1e-3, atol=0)
-    french = pa.table(rows.drop_columns("language").append_column("language", ["fr"]))
-    with pytest.raises(S2SError, match=r"language column.*fr"):
-        replace(task).adapt_to(data, french, TrainConfig())
+    for column in ("language", "locale"):
+        french = pa.table(unnamed.append_column(column, ["fr"]))
+        with pytest.raises(S2SError, match=rf"{column} column.*fr"):
+            replace(task).adapt_to(data, french, TrainConfig())
 
     settings = {"precision": "fp32", "valid_every": 1, "valid_metric": "loss"}
     run = s2s.train(data, model=folder, settings=settings, max_steps=2)

@@ -1,5 +1,6 @@
 """Long audio, silence and loops. A script that hears the words of `tones` stands for the search."""
 
+import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 
 import s2s
 from s2s.search.requests import Hypothesis
-from s2s.tasks.asr.whisper.phrases import without_loop
+from s2s.tasks.asr.whisper.loops import is_looping, without_loop
 from s2s.tasks.asr.whisper.windows import FRAME, Window, energies
 from s2s.tasks.asr.whisper.words import words_of
 from s2s.tasks.asr.whisper.writer import Writer, Written
@@ -78,10 +79,33 @@ def test_long_audio_has_each_word_once_at_its_time(threads, model, script):
 def test_speech_after_the_last_closed_phrase_is_decoded_again(lost, model, script):
     text, audio, _ = spoken(25)
     script(lambda w: w if w.window.start else with_tokens(w, w.hypothesis.tokens[:-lost]))
+    found = model.search(audio, times=True).text
     if lost != 3:
-        assert model.decode(audio) == text
+        assert found == text
     else:  # One short word after a closed phrase is too little sound to doubt the model.
-        assert len(model.decode(audio).split()) == 24
+        assert len(found.split()) == 24
+
+
+def test_long_audio_has_timestamps_only_where_its_text_is_too_sparse(model, script):
+    text, audio, _ = spoken(25)
+    seen = script(lambda w: with_tokens(w, w.hypothesis.tokens + w.hypothesis.tokens[::-1]))
+    assert model.decode(audio) and not any(window.timed for window in seen)
+    script(lambda w: w if w.window.timed else with_tokens(w, w.hypothesis.tokens[:1]))
+    assert model.decode(audio) == text
+    assert model.decode(spoken(5)[1]) == text.split()[0]  # A clip is left as the model wrote it.
+
+
+@pytest.mark.parametrize(("early", "expected"), [(12, "ant bee cat"), (0, "ant bee bee cat")])
+def test_a_word_that_a_timestamp_cuts_comes_once_and_a_repeated_one_twice(
+    early, expected, model, script
+):
+    def stop_short(written):
+        *kept, end = written.hypothesis.tokens[:6]
+        return with_tokens(written, [*kept, end - early, end - early])
+
+    script(lambda w: w if w.window.start else stop_short(w))
+    samples = np.concatenate([np.pad(tones.say(word), (0, 16000)) for word in expected.split()])
+    assert model.search((samples, 16000), times=True).text == expected
 
 
 def test_a_loop_is_tried_again_in_halves_and_at_last_cut(model, script):
@@ -95,6 +119,21 @@ def test_a_loop_is_tried_again_in_halves_and_at_last_cut(model, script):
     assert model.decode((tones.say("ant " * 20), 16000)).split() == ["ant"] * 20
     assert without_loop([1, 2, 3, 2, 3, 2, 3, 2]) == [1, 2, 3]
     assert without_loop([1, 2, 2]) == [1, 2, 2]
+
+
+def test_repetition_is_no_loop_until_it_is_exact_and_more_than_the_audio_holds():
+    def tokens(text):
+        return [zlib.crc32(word.encode()) for word in text.replace(",", " ,").split()]
+
+    knitting = " ".join(f"make one, knit {n}, knit two together," for n in [3, 3, 7, 7] * 3 + [1])
+    counting = ", ".join(map(str, range(90)))
+    chorus = "row, row, row your boat, gently down the stream, merrily, merrily, merrily, " * 3
+    for text, seconds in [(knitting, 30), (counting, 10), (chorus, 10), ("no, " * 50, 30)]:
+        said = tokens(text)
+        assert not any(is_looping(said[:count], seconds) for count in range(len(said) + 1))
+    loop = tokens("knit five, make one, " + "knit one, " * 150)
+    assert next(count for count in range(450) if is_looping(loop[:count], 30)) == 121
+    assert not is_looping(loop, 3)  # It could not be tried again in halves.
 
 
 def test_silence_and_noise_have_no_text(model, script):

@@ -47,7 +47,7 @@ class Controls(Settings):
     latest_start: int
     """The first timestamp is no later than this many encoded frames."""
     timestamps: Literal["always", "needed", "never"]
-    """They are needed for subtitles and long audio. Fine-tuning teaches the model to write none."""
+    """They are needed for subtitles and to find skipped speech. Fine-tuning unlearns them."""
     alignment_heads: list[tuple[int, int]]
     """The layer and the head of each cross-attention that follows the speech."""
     median_width: int

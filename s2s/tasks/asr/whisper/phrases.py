@@ -1,18 +1,25 @@
 """What a window's tokens come to: its phrases, and the signs that they are not to be trusted."""
 
-import zlib
-from dataclasses import dataclass
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from s2s.tasks.asr.whisper.windows import FRAME, RATE, Window
 from s2s.tasks.asr.whisper.writer import Written
 
-# These three are Radford et al.'s.
-NO_SPEECH, UNSURE, REPETITIVE = 0.6, -1.0, 2.4
+# These two are Radford et al.'s.
+NO_SPEECH, UNSURE = 0.6, -1.0
 MAYBE_NO_SPEECH, SURELY_NO_SPEECH = 0.2, 0.85
 MISSED_SECONDS = 1.5
 """This much sound after the last phrase is listened to again."""
+FEWEST_TOKENS_A_SECOND = 2.5
+"""Of loud sound. Read English has 3.5 to 6, and other languages have more."""
 STOCK_TOKENS = 10
 """What the model says of silence, such as "Thanks for watching!", is no longer than this."""
+ECHO_WORDS, ECHO_FRAMES = 2, 10
+"""So many words may be heard on both sides of a cut, if most of the next frames are loud."""
+
+Speller = Callable[[list[int]], bytes]
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,9 @@ def phrases_of(tokens: list[int], zero: int) -> list[Phrase]:
     return [*phrases, Phrase(text, start or 0, None)] if text or start is not None else phrases
 
 
-def finished(phrases: list[Phrase], window: Window) -> tuple[list[Phrase], list[Window]]:
+def finished(
+    phrases: list[Phrase], window: Window, spelt: Speller
+) -> tuple[list[Phrase], list[Window]]:
     """Those to keep, and the rest of the window if the model stopped short of its end.
 
     The model says so by leaving a phrase open, but it may also just skip the last sentence.
@@ -47,8 +56,29 @@ def finished(phrases: list[Phrase], window: Window) -> tuple[list[Phrase], list[
     if RATE <= reached * FRAME <= len(window.samples) - RATE // 2 and (
         closed != phrases or window.loud_after(reached) >= MISSED_SECONDS
     ):
-        return closed, [window.part(reached * FRAME)]
+        loud = window.loud_after(reached) - window.loud_after(reached + ECHO_FRAMES)
+        before = spelt(closed[-1].tokens) if 2 * loud * RATE > ECHO_FRAMES * FRAME else b""
+        return closed, [replace(window.part(reached * FRAME), before=before)]
     return phrases, []
+
+
+def without_echo(phrase: Phrase, before: bytes, spelt: Speller) -> Phrase:
+    """Less its first words if they end `before`, as a timestamp can come early."""
+    tokens, last = phrase.tokens, _words(before)[-ECHO_WORDS:]
+    for count in range(len(tokens) if last else 0, 0, -1):
+        first = _words(spelt(tokens[:count]))
+        if first and first == last[-len(first) :] and not spelt(tokens[count:])[:1].strip():
+            return replace(phrase, tokens=tokens[count:])
+    return phrase
+
+
+def _words(text: bytes) -> list[str]:
+    return re.findall(r"\w+", text.decode(errors="replace").lower())
+
+
+def is_sparse(written: Written) -> bool:
+    """Without timestamps, this is the only sign that the model has skipped speech."""
+    return len(written.hypothesis.tokens) < FEWEST_TOKENS_A_SECOND * written.window.loud_after(0)
 
 
 def is_speechless(written: Written) -> bool:
@@ -59,19 +89,3 @@ def is_speechless(written: Written) -> bool:
         or (chance > NO_SPEECH and found.log_prob / found.length < UNSURE)
         or (chance > MAYBE_NO_SPEECH and written.window.steady)
     )
-
-
-def is_repetitive(text: bytes) -> bool:
-    return len(text) > REPETITIVE * len(zlib.compress(text))
-
-
-def without_loop(tokens: list[int]) -> list[int]:
-    """If the tokens end in three or more turns of a loop, only its first turn is kept."""
-    kept = len(tokens)
-    for period in range(1, len(tokens) // 3 + 1):
-        end = len(tokens)
-        while end > period and tokens[end - 1] == tokens[end - 1 - period]:
-            end -= 1
-        if len(tokens) - end >= 2 * period:
-            kept = min(kept, end)
-    return tokens[:kept]

@@ -17,14 +17,15 @@ from s2s.search.requests import in_order
 from s2s.search.workers import MAX_WORKERS, MIN_ROWS, together, worker_count
 from s2s.tasks.asr.transcript import Span, Transcript
 from s2s.tasks.asr.whisper.controls import WhisperOptions
+from s2s.tasks.asr.whisper.loops import SHORTEST_SPLIT, is_repetitive, without_loop
 from s2s.tasks.asr.whisper.phrases import (
     NO_SPEECH,
     Phrase,
     finished,
-    is_repetitive,
+    is_sparse,
     is_speechless,
     phrases_of,
-    without_loop,
+    without_echo,
 )
 from s2s.tasks.asr.whisper.windows import Window, windows_of
 from s2s.tasks.asr.whisper.words import UNSPACED, follow, words_of
@@ -35,8 +36,6 @@ if TYPE_CHECKING:
 
 # A search has this many windows, or fewer if their keys and values would pass this many numbers.
 CPU_WINDOWS, GPU_WINDOWS, CACHED_NUMBERS = 6, 24, 500_000_000
-SHORTEST_SPLIT = 4.0
-"""A window of fewer seconds than this is not tried again in halves."""
 SHORTEST_WINDOW = 10.0
 """Even for a model that was fine-tuned on shorter clips."""
 
@@ -95,15 +94,14 @@ class WhisperRecognizer:
     def _windows(self, recording: Recording) -> Iterator[Window]:
         """A long recording's language is that of its first window with speech."""
         timestamps, language = self._task.controls.timestamps, self._language
+        timed = timestamps == "always" or (timestamps == "needed" and self._options.times)
         seconds = max(self._task.longest_seconds or WHISPER_SECONDS, SHORTEST_WINDOW)
         for window in windows_of(recording, min(seconds, WHISPER_SECONDS)):
-            long = window.start > 0 or not window.last
-            if long and not language and not window.silent:
+            if not window.whole and not language and not window.silent:
                 window = self._writer.encode(window)
                 _, [detected], [no_speech] = self._writer.detect([window])
                 language = detected if no_speech <= NO_SPEECH else ""
-            needed = timestamps == "needed" and (long or self._options.times)
-            yield replace(window, language=language, timed=needed or timestamps == "always")
+            yield replace(window, language=language, timed=timed)
 
     def _parts(self, windows: Sequence[Window]) -> list[list[Part]]:
         """For each window, in order of time."""
@@ -131,8 +129,12 @@ class WhisperRecognizer:
             if window.seconds >= SHORTEST_SPLIT:
                 return [], window.halves()
             tokens = without_loop(tokens) if found.cut else tokens
+        may_time = self._task.controls.timestamps == "needed" and not self._options.max_length
+        if may_time and not (window.timed or window.whole) and is_sparse(written):
+            return [], [replace(window, timed=True)]
         phrases = phrases_of(tokens, zero)
-        phrases, rest = (phrases, []) if found.cut else finished(phrases, window)
+        phrases, rest = (phrases, []) if found.cut else finished(phrases, window, self._spelt)
+        phrases[:1] = [without_echo(first, window.before, self._spelt) for first in phrases[:1]]
         part = self._part(window, [phrase for phrase in phrases if phrase.tokens])
         return [replace(part, log_prob=found.log_prob, tokens=found.length, cut=found.cut)], rest
 

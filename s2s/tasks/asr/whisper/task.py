@@ -26,8 +26,8 @@ from s2s.tasks.hearing import HearingTask
 from s2s.training.config import TrainConfig
 from s2s.training.task import Census, Output
 
-LANGUAGE = "language"
-"""A dataset's column, if it has one. Without it, each clip's language is detected."""
+LANGUAGE_COLUMNS = ("language", "locale")
+"""The second is Common Voice's. With neither, each clip's language is detected."""
 
 
 @dataclass
@@ -67,7 +67,6 @@ class WhisperTask(HearingTask, DecodableAudio):
 
     def settle(self, defaults: Mapping[str, Any], choices: Mapping[str, Any]) -> AudioOptions:
         own = self.controls.model_dump(include={"language", "translate"})
-        own["thin_padding"] = "prune" in defaults  # Both are shortcuts that come with int8.
         return super().settle({**defaults, **own}, choices)
 
     def recognizer(self, options: WhisperOptions) -> WhisperRecognizer:
@@ -91,13 +90,13 @@ class WhisperTask(HearingTask, DecodableAudio):
                 "would change; leave those settings out"
             )
         changes = {"timestamps": "never"}
-        if LANGUAGE in train.column_names:
-            vars(self)["columns"] = (*type(self).columns, LANGUAGE)
-            names = train[LANGUAGE].unique().to_pylist()
+        if column := _language_column(train):
+            vars(self)["columns"] = (*type(self).columns, column)
+            names = train[column].unique().to_pylist()
             try:
                 codes = {self.controls.code(str(name or "")) for name in names}
             except S2SError as error:
-                raise S2SError(f"{dataset}: in its {LANGUAGE} column, {error}") from None
+                raise S2SError(f"{dataset}: in its {column} column, {error}") from None
             if codes - {"", self.controls.language}:
                 changes["language"] = ""
         self.controls = self.controls.model_copy(update=changes)
@@ -128,8 +127,12 @@ class WhisperTask(HearingTask, DecodableAudio):
         with ops.using(ops.Operations(torch.float32)):
             first = network.predict(encoded, Packed.of([[self.start_id]] * len(rows)).to(device))
         logits = first.features @ first.weight[list(controls.languages.values())].T
-        named = rows[LANGUAGE].to_pylist() if LANGUAGE in rows.schema.names else [""] * len(rows)
+        named = rows[column].to_pylist() if (column := _language_column(rows)) else [""] * len(rows)
         return [
             controls.code(name or controls.language) or list(controls.languages)[best]
             for name, best in zip(named, logits.argmax(1).tolist(), strict=True)
         ]
+
+
+def _language_column(rows: pa.Table | pa.RecordBatch) -> str | None:
+    return next((name for name in LANGUAGE_COLUMNS if name in rows.schema.names), None)

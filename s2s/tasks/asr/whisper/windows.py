@@ -33,10 +33,17 @@ class Window:
     last: bool = True
     """Whether it ends its recording."""
     encoded: Heard | None = None
+    before: bytes = b""
+    """The text that it follows, if it begins in the midst of speech."""
 
     @property
     def seconds(self) -> float:
         return len(self.samples) / RATE
+
+    @property
+    def whole(self) -> bool:
+        """Whether it is all of its recording."""
+        return self.start == 0 and self.last
 
     @property
     def silent(self) -> bool:
@@ -59,8 +66,8 @@ class Window:
         return (self.start + min(frame * FRAME, len(self.samples))) / RATE
 
     def part(self, start: int, end: int | None = None) -> "Window":
-        samples = self.samples[start:end]
-        return replace(self, samples=samples, start=self.start + start, encoded=None)
+        samples, before = self.samples[start:end], b"" if start else self.before
+        return replace(self, samples=samples, start=self.start + start, encoded=None, before=before)
 
     def halves(self) -> list["Window"]:
         size = len(self.samples)

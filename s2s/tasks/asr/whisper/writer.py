@@ -14,6 +14,7 @@ from s2s.search.beam import BeamSearch
 from s2s.search.extensions import Vocabulary
 from s2s.search.requests import Hypothesis, Request
 from s2s.tasks.asr.whisper.controls import WhisperOptions
+from s2s.tasks.asr.whisper.loops import is_looping
 from s2s.tasks.asr.whisper.rules import RuledState, log_sum
 from s2s.tasks.asr.whisper.windows import FRAME, Window
 
@@ -83,7 +84,13 @@ class Writer:
         ]
         vocabulary = Vocabulary(int(prefixes[0, -1]), len(self._layer.text), banned=())
         search = BeamSearch(options, vocabulary, len(windows) * options.beam)
-        found = search.complete(RuledState(state, self._layer, self._controls, timed), requests)
+
+        def looping(number: int, tokens: list[int]) -> bool:
+            text = [token for token in tokens if token < vocabulary.end]
+            return not options.max_length and is_looping(text, windows[number].seconds)
+
+        ruled = RuledState(state, self._layer, self._controls, timed)
+        found = search.complete(ruled, requests, looping)
         return [
             Written(replace(window, language=language), best, float(chance))
             for window, language, [best], chance in zip(
