@@ -20,14 +20,21 @@ def draw_speed(how: Augmentation, random: np.random.Generator) -> float:
 def augmented(
     how: Augmentation, features: Features, energies: Tensor, random: np.random.Generator
 ) -> Tensor:
-    """`features.frames(energies)`, changed. Hidden values are 0, which is their mean."""
-    settings = features.settings
-    spectral = settings.features not in ("waveform", "whisper")
-    if how.warp and spectral:
-        energies = _warped(energies, how.warp, random)
-    if how.stretch and spectral:
+    """`features.frames(energies)`, changed. With `consistency`, two versions, one after another."""
+    if how.stretch and features.settings.spectral:
         count = round(len(energies) * (1 + random.uniform(-1, 1) * how.stretch))
         energies = torch.from_numpy(stretched(energies.numpy(), count))
+    count = 2 if how.consistency else 1
+    return torch.cat([_disguised(how, features, energies, random) for _ in range(count)])
+
+
+def _disguised(
+    how: Augmentation, features: Features, energies: Tensor, random: np.random.Generator
+) -> Tensor:
+    """With the same timing. Hidden values are 0, which is their mean."""
+    settings = features.settings
+    if how.warp and settings.spectral:
+        energies = _warped(energies, how.warp, random)
     if random.random() < how.noise:
         snr = random.uniform(how.noise_snr, QUIETEST_NOISE)
         energies = _with_noise(features, energies, snr, random)

@@ -38,6 +38,11 @@ class FeatureSettings(Settings):
         return self
 
     @property
+    def spectral(self) -> bool:
+        """Whether frames are bands, of which a network takes any number."""
+        return self.features not in ("waveform", "whisper")
+
+    @property
     def hop(self) -> int:
         """In samples, as are the next two."""
         return 1 if self.features == "waveform" else round(self.sample_rate * self.hop_ms / 1000)
@@ -80,3 +85,5 @@ class Augmentation(Settings):
     """How many stretches of time are hidden, for each second."""
     time_mask: float = Field(0.1, gt=0, le=10)
     """The longest stretch, in seconds. None is over a fifth of its clip."""
+    consistency: float = Field(0, ge=0)
+    """For CTC, each clip comes twice, and this weighs how far its two results differ (Yao 2025)."""

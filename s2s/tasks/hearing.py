@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from s2s.audio.augment import augmented, draw_speed
 from s2s.audio.clips import Clips
 from s2s.audio.features import Features, features_of
+from s2s.errors import S2SError
 from s2s.ops import Packed
 from s2s.schema import AUDIO, DURATION
 from s2s.store.artifact import Artifact
@@ -51,6 +52,8 @@ class HearingTask(NetworkTask):
 
     def adapt_to(self, dataset: Artifact, train: pa.Table, config: TrainConfig) -> None:
         """Features need no statistics: each clip is normalised by itself."""
+        if config.consistency and not hasattr(self, "consistency"):
+            raise S2SError("consistency is for recognisers that train with CTC")
         longest = min(train[DURATION].to_numpy().max(), config.max_length / TOKENS_A_SECOND)
         if self.network.config.features != "waveform":  # An imported model has heard more.
             self.longest_seconds = max(round(float(longest), 2), self.longest_seconds)
@@ -88,14 +91,13 @@ class HearingTask(NetworkTask):
             found.append(augmented(config, self.features, energies, random).numpy())
         return found
 
-    def frames(self, rows: pa.RecordBatch) -> Packed:
-        """Those that training has augmented, or else the plain ones."""
+    def frames(self, rows: pa.RecordBatch, versions: int = 1) -> Packed:
+        """The plain ones, or those that training has augmented: each version of all the rows."""
         if INPUTS in rows.schema.names:
             size = self.network.config.frame_size
             values = torch.from_numpy(rows[INPUTS].flatten().to_numpy().copy()).view(-1, size)
-            return self.joined(
-                values.split((rows[INPUTS].value_lengths().to_numpy() // size).tolist())
-            )
+            clips = values.split((rows[INPUTS].value_lengths().to_numpy() // size).tolist())
+            return self.joined([clip.chunk(versions)[n] for n in range(versions) for clip in clips])
         energies = [self._clips.energies(audio.as_buffer()) for audio in rows[AUDIO]]
         return self.joined(list(map(self.features.frames, energies)))
 

@@ -56,7 +56,7 @@ class ConformerConfig(FeatureSettings):
             raise ValueError(f"model.heads={self.heads} must divide model.width={self.width}")
         if self.streaming and self.normalize not in ("running", "none"):
             raise ValueError("a stream has no whole utterance; add --set model.normalize=running")
-        if self.features in ("waveform", "whisper"):
+        if not self.spectral:
             raise ValueError(f"model.features={self.features} is for imported models")
         return self
 

@@ -33,3 +33,9 @@ def ctc_loss(log_probs: Packed, labels: Packed, blank: int) -> Tensor:
         padded, targets[1:], lengths, labels.lengths, int(targets[0]), "sum", zero_infinity=True
     )
     return loss + (among_used[:, 0] - columns[:, 0]).sum()
+
+
+def disagreement(first: Tensor, second: Tensor) -> Tensor:
+    """The divergence of each one's frames from the other's, which stand still as its teacher."""
+    pairs = (first, second.detach()), (second, first.detach())
+    return torch.stack([F.kl_div(*pair, reduction="sum", log_target=True) for pair in pairs]).sum()

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,12 +14,12 @@ from s2s.models.speech.acoustic import Acoustic
 from s2s.schema import AUDIO, DURATION, schema_of
 from s2s.store.artifact import Artifact
 from s2s.store.bundle import bundle_files
-from s2s.tasks.asr.ctc_loss import ctc_loss, frames_needed
+from s2s.tasks.asr.ctc_loss import ctc_loss, disagreement, frames_needed
 from s2s.tasks.asr.recognizer import DecodableCtc
 from s2s.tasks.hearing import HearingTask
 from s2s.training.batches import by_length
 from s2s.training.config import TrainConfig
-from s2s.training.task import Output
+from s2s.training.task import INPUTS, Output, Sizes
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,8 @@ class Recognition(HearingTask, DecodableCtc):
     network: Acoustic
     bundled: bool = False
     """Whether the folder that it came from holds a language model or lists of words too."""
+    consistency: float = 0.0
+    """The training setting."""
 
     name = "asr"
     schema = schema_of("asr")
@@ -56,10 +58,16 @@ class Recognition(HearingTask, DecodableCtc):
 
     @classmethod
     def load(cls, model: Artifact) -> Self:
-        return cls(**cls.read_parts(model)[0], bundled=bool(bundle_files(model)))
+        parts, config = cls.read_parts(model)
+        consistency = config.get("consistency", 0.0)
+        return cls(**parts, bundled=bool(bundle_files(model)), consistency=consistency)
+
+    def own_config(self) -> dict[str, Any]:
+        return super().own_config() | {"consistency": self.consistency}
 
     def adapt_to(self, dataset: Artifact, train: pa.Table, config: TrainConfig) -> None:
         super().adapt_to(dataset, train, config)
+        self.consistency = config.consistency
         if self.bundled:
             log.warning("training leaves the model's bundle behind; run `s2s tune` on the result")
 
@@ -67,22 +75,33 @@ class Recognition(HearingTask, DecodableCtc):
     def blank(self) -> int:
         return self.tokenizer.conventions.blank_id
 
+    def sizes(self, rows: pa.RecordBatch) -> Sizes:
+        sizes = super().sizes(rows)
+        return replace(sizes, cost=2 * sizes.cost) if self.consistency else sizes
+
     def unfit(self, rows: pa.RecordBatch) -> tuple[np.ndarray, str]:
         frames = self.network.encoded_lengths(self.frame_counts(rows))
         too_few = frames < frames_needed(rows["text_ids"]) - 1  # The last id is the end token.
         return too_few, "have too few frames for CTC to write their text"
 
     def loss(self, rows: pa.RecordBatch, smoothing: float, dropout: float) -> tuple[Tensor, Tensor]:
-        network, targets = self.network, self.packed(rows["text_ids"])
+        versions = 2 if self.consistency and INPUTS in rows.schema.names else 1
+        network, targets = (
+            self.network,
+            self.packed(pa.concat_arrays([rows["text_ids"]] * versions)),
+        )
         network.dropout = dropout
-        encoded = network.encode(self.frames(rows))
-        loss = ctc_loss(network.log_probs(encoded), targets.without_last(), self.blank)
-        if not network.speller:
-            return loss, loss.detach()
-        network.speller.dropout = dropout
-        previous = targets.shifted(self.tokenizer.bos_id)
-        spelling = network.speller(encoded, previous, targets.values, smoothing)[0]
-        return CTC_SHARE * loss + (1 - CTC_SHARE) * spelling, loss.detach()
+        encoded = network.encode(self.frames(rows, versions))
+        log_probs = network.log_probs(encoded)
+        loss = plain = ctc_loss(log_probs, targets.without_last(), self.blank)
+        if versions == 2:
+            loss = loss + self.consistency * disagreement(*log_probs.values.chunk(2))
+        if network.speller:
+            network.speller.dropout = dropout
+            previous = targets.shifted(self.tokenizer.bos_id)
+            spelling = network.speller(encoded, previous, targets.values, smoothing)[0]
+            loss = CTC_SHARE * loss + (1 - CTC_SHARE) * spelling
+        return loss / versions, plain.detach() / versions
 
     def greedy(self, rows: dict[str, list[Any]]) -> Iterator[Output]:
         batch = pa.record_batch({name: rows[name] for name in (AUDIO, DURATION)})
