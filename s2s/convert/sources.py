@@ -4,11 +4,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from s2s.errors import S2SError
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -18,7 +16,7 @@ class Document:
     name: str
     values: Mapping[str, Any]
 
-    def get(self, key: str, default: T) -> T:
+    def get[T](self, key: str, default: T) -> T:
         """A value of the default's type."""
         value: Any = self.values.get(key)
         if value is None:
@@ -38,7 +36,7 @@ class Document:
             raise self.refusal(key, "it must be a list of numbers from 1")
         return values
 
-    def choice(self, key: str, default: str, table: Mapping[str, T]) -> T:
+    def choice[T](self, key: str, default: str, table: Mapping[str, T]) -> T:
         if (value := self.get(key, default)) not in table:
             raise self.refusal(key, f"s2s supports {', '.join(table)}")
         return table[value]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -93,11 +93,8 @@ class Searchable(Protocol):
         """Their number decides how many hypotheses are extended at once."""
 
 
-Member = TypeVar("Member", bound=Searchable, covariant=True)
-
-
 @dataclass(frozen=True)
-class Ensemble(Generic[Member]):
+class Ensemble[Member: Searchable]:
     """One model or more, with the same vocabulary. One alone costs nothing extra."""
 
     members: Sequence[Member]

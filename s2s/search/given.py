@@ -1,7 +1,6 @@
 """What a model makes of outputs that are given: their tokens' probabilities and alignments."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -18,7 +17,6 @@ TABLE_ROWS = 256
 
 Pair = tuple[Sequence[int], Sequence[int]]
 """A source and its output, which has no start token."""
-T = TypeVar("T")
 
 
 def log_probs_in(prediction: Prediction, tokens: Tensor) -> Tensor:
@@ -49,7 +47,7 @@ def attention(model: Ensemble[Seq2Seq], start: int, pairs: Sequence[Pair]) -> It
             yield torch.stack(each).float().mean(0).cpu().numpy()
 
 
-def passes(items: Sequence[T], size: Callable[[T], int]) -> Iterator[Sequence[T]]:
+def passes[T](items: Sequence[T], size: Callable[[T], int]) -> Iterator[Sequence[T]]:
     start = tokens = 0
     for end, item in enumerate(items, 1):
         tokens += size(item)

@@ -3,9 +3,6 @@
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -75,7 +72,7 @@ class RequestQueue:
         return taken
 
 
-def in_order(numbered: Iterable[tuple[int, T]]) -> Iterator[T]:
+def in_order[T](numbered: Iterable[tuple[int, T]]) -> Iterator[T]:
     """Results numbered from 0 that come in any order, each as soon as those before it are out."""
     waiting, due = {}, 0
     for number, result in numbered:

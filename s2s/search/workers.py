@@ -8,13 +8,10 @@ import contextvars
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterator
-from typing import TypeVar
 
 import torch
 
 from s2s import ops
-
-T = TypeVar("T")
 
 MAX_WORKERS = 4
 """With more, they would queue for Python's lock. Further cores work within each operation."""
@@ -29,7 +26,7 @@ def worker_count(rows: int) -> int:
     return fitting[-1] if fitting and ops.active().suits_threads() else 1
 
 
-def together(
+def together[T](
     work: Callable[[], Iterator[T]], workers: int, stop: Callable[[], None]
 ) -> Generator[T, None, None]:
     """All that `work` yields, when it is run that many times at once. `stop` makes it end soon."""

@@ -1,11 +1,9 @@
 """A manifest's values as people read them, on a terminal or on a page."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 LISTED_ITEMS = 20
-
-Item = TypeVar("Item")
 
 
 def spelt(value: Any) -> str:
@@ -22,7 +20,7 @@ def spelt(value: Any) -> str:
     return str(value)
 
 
-def abridged(items: list[Item], as_item: Callable[[str], Item]) -> list[Item]:
+def abridged[Item](items: list[Item], as_item: Callable[[str], Item]) -> list[Item]:
     """Both ends of a long list, with a note between them."""
     if len(items) <= LISTED_ITEMS + 1:
         return items

@@ -9,22 +9,18 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import chain, islice
-from typing import TypeVar
 
 from s2s.audio.recording import Recording
 from s2s.models.speech.acoustic import Acoustic
 from s2s.search.workers import MAX_WORKERS, MIN_ROWS, together, worker_count
 from s2s.tasks.asr.tracks import Piece, Track, encode
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 PASS_SECONDS = {"cpu": 20, "cuda": 400}
 """A pass takes pieces until it has this much audio. They are packed, so nothing is padded."""
 PASS_PIECES = 256
 
 
-def heard(
+def heard[T](
     network: Acoustic, recordings: Iterable[tuple[Recording, Track]], finish: Callable[[Track], T]
 ) -> Iterator[T]:
     """`finish` of each track, in order, once its sink has had all of its recording."""
@@ -46,7 +42,7 @@ def heard(
             yield from found or accepted(piece)
 
 
-def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
+def in_parallel[T, R](work: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
     """`map`, in threads that share the cores. It runs only a few items ahead of its reader."""
     items = iter(items)
     firsts = list(islice(items, worker_count(MAX_WORKERS * MIN_ROWS)))

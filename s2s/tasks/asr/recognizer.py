@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -35,8 +35,6 @@ from s2s.tasks.asr.windows import WHOLE_SECONDS, Layout
 from s2s.text.tokenizer import Tokenizer, list_characters
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -172,7 +170,7 @@ class CtcRecognizer:
                 list_characters(self._pronouncer.lost),
             )
 
-    def _each(
+    def _each[T](
         self, recordings: Iterable[Recording], sink: Callable[[], Sink], end: Callable[[Track], T]
     ) -> Iterator[T]:
         return heard(self.network, ((it, self.track(sink())) for it in recordings), end)
