@@ -86,6 +86,12 @@ def test_words_are_whole_or_spelt_out():
     assert lengths == [4, 1, len(" hello")]
 
 
+def test_a_word_that_opens_the_alphabet_leaves_its_characters_their_pieces():
+    tokenizer = train_tokenizer(["a cat", "a hat"] * 9 + ["at", "ha", "aha"], "word")
+    [ids] = tokenizer.encode_target(["a tac hac"])
+    assert tokenizer.decode([ids]) == ["a tac hac"] and len(ids) - 1 == 1 + len(" tac hac")
+
+
 def test_a_very_long_word_is_learnt_from():
     text = "".join(random.Random(0).choices("ACGT", k=100_000))
     assert len(train_tokenizer([text], "bpe", 400).encode_target([text])[0]) < len(text) / 2

@@ -114,7 +114,9 @@ def train_tokenizer(
         else:
             words = _frequent_words(seen, room - len(alphabet), 1 if vocab_size else MIN_WORD_COUNT)
     if type in ("char", "word"):
-        passages = ["".join(alphabet[start : start + 64]) for start in range(0, len(alphabet), 64)]
+        # Without the tab, a word's piece could take the opening space and the first characters.
+        runs = range(0, len(alphabet), 64)
+        passages = ["\t" * bool(words) + "".join(alphabet[start : start + 64]) for start in runs]
     else:
         passages = _thinned(passages) + alphabet
         spaces = dict.fromkeys(map(ord, {*counts, *_UNLEARNABLE}.difference(alphabet)), " ")
