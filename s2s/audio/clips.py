@@ -9,13 +9,14 @@ from s2s.audio.features import Features
 from s2s.audio.read import read_audio
 from s2s.audio.resample import resample
 
-KEPT_BYTES = 2 << 30
-"""Nothing is ever dropped to make room: every clip is wanted again only an epoch later."""
+KEPT_BYTES = 1 << 30
+"""By all of a run's processes together. Nothing is ever dropped to make room: every clip is wanted
+again only an epoch later."""
 
 
 class Clips:
-    def __init__(self, features: Features) -> None:
-        self._features, self._room = features, KEPT_BYTES
+    def __init__(self, features: Features, processes: int = 1) -> None:
+        self._features, self._room = features, KEPT_BYTES // processes
         self._kept: dict[tuple[bytes, float], Tensor] = {}
 
     def energies(self, content: memoryview, speed: float = 1.0) -> Tensor:

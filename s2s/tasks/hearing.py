@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 from s2s.audio.augment import augmented, draw_speed
 from s2s.audio.clips import Clips
@@ -109,7 +109,8 @@ class HearingTask(NetworkTask):
 
     @cached_property
     def _clips(self) -> Clips:
-        return Clips(self.features)
+        processes = distributed.get_world_size() if distributed.is_initialized() else 1
+        return Clips(self.features, processes)
 
     @cached_property
     def _cost(self) -> int:

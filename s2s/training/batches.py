@@ -1,16 +1,18 @@
 """The batch plan: which rows make up each update, as a function of the seed and a position.
 
 An epoch is dealt into windows. Each window draws evenly on every shard and is shuffled in
-memory, so memory does not grow with the corpus, and resuming reads only one window.
+memory, so memory does not grow with the corpus, and resuming reads only one window. Audio stays
+in its shards until an update needs it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from s2s.models.network import Candidates
+from s2s.schema import AUDIO
 from s2s.training.config import TrainConfig
 from s2s.training.mixing import Epochs
 from s2s.training.task import Sizes, Trainable
@@ -50,6 +52,27 @@ class Update:
         return by_length(np.arange(len(self.rows)), self.sizes, pass_tokens, rank, ranks)
 
 
+class _Window:
+    """Every `step`th row of each chunk, from its own first. `rows` has all columns but audio."""
+
+    def __init__(self, chunks: Sequence[pa.RecordBatch], firsts: np.ndarray, step: int) -> None:
+        pairs = zip(chunks, firsts, strict=True)
+        picks = [np.arange(first, len(chunk), step) for chunk, first in pairs]
+        self._audio = [chunk[AUDIO] for chunk in chunks if AUDIO in chunk.schema.names]
+        if self._audio:
+            chunks = [chunk.drop_columns(AUDIO) for chunk in chunks]
+            homes = np.arange(len(chunks)).repeat(list(map(len, picks)))
+            self._places = np.column_stack([homes, np.concatenate(picks)])
+        self.rows = pa.concat_batches(map(pa.RecordBatch.take, chunks, picks))
+
+    def take(self, numbers: np.ndarray) -> pa.RecordBatch:
+        rows = self.rows.take(numbers)
+        if not self._audio:
+            return rows
+        clips = [self._audio[chunk].slice(row, 1) for chunk, row in self._places[numbers]]
+        return rows.append_column(AUDIO, pa.concat_arrays(clips))
+
+
 def updates(
     task: Trainable, epochs: Epochs, config: TrainConfig, start: Position
 ) -> Iterator[Update]:
@@ -60,12 +83,9 @@ def updates(
         epoch, window = divmod(number, windows)
         chunks = epochs(epoch).to_batches()
         turns = np.random.default_rng([config.seed, epoch]).integers(windows, size=len(chunks))
-        rows = pa.concat_batches(
-            chunk.take(np.arange((window + turn) % windows, len(chunk), windows))
-            for chunk, turn in zip(chunks, turns, strict=True)
-        )
+        drawn = _Window(chunks, (window + turns) % windows, windows)
         plan = _plan(
-            task.sizes(rows), config, np.random.default_rng([config.seed, epoch, window, 1])
+            task.sizes(drawn.rows), config, np.random.default_rng([config.seed, epoch, window, 1])
         )
         for done, batch in enumerate(plan[skipped:], skipped + 1):
             if done < len(plan):
@@ -73,7 +93,7 @@ def updates(
             else:
                 next_epoch, next_window = divmod(number + 1, windows)
                 after = Position(next_epoch, next_window, 0, next_window / windows)
-            taken = rows.take(batch)
+            taken = drawn.take(batch)
             yield Update(taken, task.sizes(taken), after)
         number, skipped = number + 1, 0
 

@@ -12,14 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from s2s.errors import S2SError, unknown_name
-from s2s.schema import CORPUS
+from s2s.schema import AUDIO, CORPUS
 
 Epochs = Callable[[int], pa.Table]
 """The rows of each epoch."""
 
 # A corpus is taken in blocks, in a random order, so that a part of it is a fair sample.
 BLOCKS = 256
-# A small corpus that is wanted many times is copied up to this many rows.
+# A small corpus of text that is wanted many times is copied up to this many rows.
 SMALLEST_CYCLE = 20_000
 
 
@@ -62,7 +62,7 @@ def _cycle(rows: pa.Table, wanted: int, random: np.random.Generator) -> pa.Table
     size = -(-len(rows) // BLOCKS)
     starts = random.permutation(range(0, len(rows), size))
     cycle = pa.concat_tables(rows.slice(start, size) for start in starts)
-    if len(rows) > SMALLEST_CYCLE:
+    if len(rows) > SMALLEST_CYCLE or AUDIO in rows.schema.names:
         return cycle
     copies = -(-min(wanted, SMALLEST_CYCLE) // len(rows))
     return cycle.take(np.tile(np.arange(len(rows)), copies)).combine_chunks()

@@ -1,9 +1,20 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
 import pytest
 import tones
 from runs import last_weights, log_of
 
 import s2s
+from s2s.audio import clips
+from s2s.audio.features import Features
+from s2s.audio.settings import FeatureSettings
 from s2s.errors import S2SError
+from s2s.training import batches
+from s2s.training.config import TrainConfig
+from s2s.training.mixing import mixed
+from s2s.training.task import Sizes
 
 TOY = {f"model.{name}": value for name, value in tones.SHAPE.items()}
 TOY |= {"model.bands": 24, "batch_tokens": 200, "precision": "fp32", "valid_metric": "loss"}
@@ -31,11 +42,35 @@ def test_clips_too_short_for_their_text_or_too_long_are_dropped_and_counted(tmp_
     said = {"ant": "ant", "bee cat": "bee cat", "dog": "dog " * 30, "eel " * 12: "eel " * 12}
     rows = [f"{tones.write(f'{n}.wav', heard, n)},{said[heard]}" for n, heard in enumerate(said)]
     (tmp_path / "all.csv").write_text("\n".join(["audio,text", *rows]))
-    data = s2s.tokenize(s2s.prepare("asr", train="all.csv", valid="all.csv"))
+    data = s2s.tokenize(s2s.prepare("asr", train="all.csv", valid="all.csv", test="all.csv"))
     details = s2s.train(data, settings=TOY | {"max_length": 50}, max_steps=1).manifest.details
     assert (details["rows"], details["rows_unfit"], details["rows_too_long"]) == (2, 1, 1)
     assert "1 of 4 train rows, which have too few frames" in caplog.text
     assert "over 2 s of audio" in caplog.text
+
+
+@pytest.mark.parametrize("weights", [{}, {"few": 1, "many": 1}])
+def test_only_the_audio_of_an_update_is_copied(monkeypatch, weights):
+    monkeypatch.setattr(batches, "WINDOW_ROWS", 100)
+    audio = [bytes([number]) * 10_000 for number in range(200)]
+    columns = {"number": range(200), "audio": audio, "corpus": ["few"] * 30 + ["many"] * 170}
+    table = pa.Table.from_batches(pa.table(columns).to_batches(30))
+    task = SimpleNamespace(sizes=lambda rows: Sizes(*np.ones((3, len(rows)), np.int64)))
+    before, epochs = pa.total_allocated_bytes(), mixed(table, ["audio", "number"], weights, 1)
+    plan = batches.updates(task, epochs, TrainConfig(batch_tokens=5), batches.Position())
+    for _ in range(50):
+        rows = next(plan).rows
+        assert rows["audio"].to_pylist() == [audio[n] for n in rows["number"].to_pylist()]
+        assert pa.total_allocated_bytes() - before < 100_000
+
+
+def test_processes_share_the_room_for_decoded_clips(monkeypatch, tmp_path):
+    content = memoryview(tones.write(tmp_path / "ant.wav", "ant").read_bytes())
+    features = Features(FeatureSettings())
+    monkeypatch.setattr(clips, "KEPT_BYTES", clips.Clips(features).energies(content).nbytes)
+    alone, shared = clips.Clips(features), clips.Clips(features, processes=2)
+    assert alone.energies(content) is alone.energies(content)
+    assert shared.energies(content) is not shared.energies(content)
 
 
 def test_models_and_settings_for_the_other_kind_of_input_are_refused(spoken, digits):
