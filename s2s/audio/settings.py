@@ -64,6 +64,19 @@ class FeatureSettings(Settings):
         return sizes.get(self.features, self.bands)
 
 
+class SpectralSettings(FeatureSettings):
+    """Those of a network that takes any number of bands."""
+
+    @model_validator(mode="after")
+    def _check_spectral(self) -> Self:
+        if not self.spectral:
+            raise ValueError(
+                f"model.features={self.features} is for imported models; "
+                "use log-mel, mfcc or spectrogram"
+            )
+        return self
+
+
 class Augmentation(Settings):
     """How training changes a clip each time that it comes."""
 

@@ -30,3 +30,15 @@ def test_two_processes_take_the_updates_that_one_does(spoken, zero):
     for ours, theirs in zip(log_of(one.path), log_of(two.path), strict=True):
         assert ours["loss"] == pytest.approx(theirs["loss"], rel=1e-3)
         assert ours["gradient_norm"] == pytest.approx(theirs["gradient_norm"], rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["jasper", "deepasr", "deepspeech2", "conformer"])
+def test_zero_3_gathers_the_weights_of_every_layer(spoken, name):
+    """DeepSpeed leaves small weights whole, so the convolutions here are large."""
+    settings = {"dropout": 0, "precision": "fp32", "optimizer": "adamw", "batch_tokens": 200}
+    settings |= {} if name == "jasper" else {"model.channels": 128}
+    options = {"model": f"{name}-tiny", "settings": settings, "max_steps": 2}
+    one = s2s.train(spoken, **options, output="one")
+    two = s2s.train(spoken, **options, procs=2, zero=3, output="two")
+    for ours, theirs in zip(log_of(one.path), log_of(two.path), strict=True):
+        assert ours["gradient_norm"] == pytest.approx(theirs["gradient_norm"], rel=1e-3)

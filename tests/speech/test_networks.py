@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from s2s.errors import S2SError
 from s2s.models import FAMILIES, PRESETS
 from s2s.models.rnn.cells import Cell
 from s2s.models.speech.frames import Past, centred, windows
@@ -82,6 +83,21 @@ def test_the_ctc_loss_and_its_gradient_are_torchs():
     torch.testing.assert_close(ours, theirs)
     gradients = (torch.autograd.grad(loss, logits, retain_graph=True) for loss in (ours, theirs))
     torch.testing.assert_close(*gradients)
+
+
+def test_a_clip_too_short_for_its_labels_counts_for_nothing():
+    logits = torch.randn(7, 20, requires_grad=True)
+    fit, short = logits.log_softmax(1).split([5, 2])
+    loss = ctc_loss(Packed.joining([fit, short]), Packed.of([[3], [5, 5]]), blank=4)
+    torch.testing.assert_close(loss, ctc_loss(Packed.joining([fit]), Packed.of([[3]]), blank=4))
+    assert not torch.autograd.grad(loss, logits)[0][5:].any()
+
+
+@pytest.mark.parametrize("preset", ["conformer-tiny", "jasper-tiny", "deepasr-tiny"])
+@pytest.mark.parametrize("features", ["waveform", "whisper"])
+def test_the_features_of_imported_models_are_refused(preset, features):
+    with pytest.raises(S2SError, match="is for imported models"):
+        network(preset, features=features)
 
 
 def test_labels_that_repeat_need_a_frame_between():

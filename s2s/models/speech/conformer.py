@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from s2s import ops
-from s2s.audio.settings import FeatureSettings
+from s2s.audio.settings import SpectralSettings
 from s2s.models.network import Block
 from s2s.models.speech.acoustic import Acoustic
 from s2s.models.speech.frames import Past, new_filters
@@ -26,7 +26,7 @@ from s2s.ops import Packed
 from s2s.ops.reference import HIDDEN, Activation
 
 
-class ConformerConfig(FeatureSettings):
+class ConformerConfig(SpectralSettings):
     layers: int = Field(ge=1)
     """Conformer blocks."""
     width: int = Field(ge=2, multiple_of=2)
@@ -56,8 +56,6 @@ class ConformerConfig(FeatureSettings):
             raise ValueError(f"model.heads={self.heads} must divide model.width={self.width}")
         if self.streaming and self.normalize not in ("running", "none"):
             raise ValueError("a stream has no whole utterance; add --set model.normalize=running")
-        if not self.spectral:
-            raise ValueError(f"model.features={self.features} is for imported models")
         return self
 
     @property

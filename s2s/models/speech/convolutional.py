@@ -10,15 +10,14 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from s2s import ops
-from s2s.audio.settings import FeatureSettings
-from s2s.models.network import Block
+from s2s.audio.settings import SpectralSettings
 from s2s.models.speech.acoustic import Acoustic
-from s2s.models.speech.frames import Past, centred, new_filters, windows
+from s2s.models.speech.frames import FrameBlock, Past, centred, new_filters, windows
 from s2s.ops import Packed
 from s2s.store.settings import Sizes
 
 
-class ConvolutionalConfig(FeatureSettings):
+class ConvolutionalConfig(SpectralSettings):
     widths: Sizes = Field(min_length=1)
     """The channels of each group of blocks."""
     kernels: Sizes = Field(min_length=1)
@@ -45,7 +44,7 @@ class ConvolutionalConfig(FeatureSettings):
         return self
 
 
-class Convolution(Block):
+class Convolution(FrameBlock):
     """A convolution, its norm, anything `added`, ReLU and dropout."""
 
     def __init__(
@@ -57,16 +56,18 @@ class Convolution(Block):
         self.linear = nn.Linear(inputs * (1 if separable else size), outputs, bias=False)
         self.norm = nn.LayerNorm(outputs)
 
-    def compute(self, x: Packed, dropout: float, added: Tensor | None = None) -> Packed:
+    def compute(
+        self, x: Tensor, offsets: Tensor, dropout: float, added: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         operations, padding = ops.active(), centred(self.size, self.spacing.get("dilation", 1))
         if self.filters is not None:
-            mixed = operations.convolve(x.values, x.offsets, self.filters[:, 0], padding[0])
-            x = Packed(mixed, x.offsets)
+            x = operations.convolve(x, offsets, self.filters[:, 0], padding[0])
         elif self.size > 1:
-            x = windows(x, self.size, padding=padding, **self.spacing)
-        y = operations.normalize(operations.project(x.values, self.linear), self.norm)
+            taken = windows(Packed(x, offsets), self.size, padding=padding, **self.spacing)
+            x, offsets = taken.values, taken.offsets
+        y = operations.normalize(operations.project(x, self.linear), self.norm)
         y = y if added is None else y + added
-        return Packed(operations.dropout(y.relu(), dropout), x.offsets)
+        return operations.dropout(y.relu(), dropout), offsets
 
 
 class Repeated(nn.Module):
@@ -83,15 +84,15 @@ class Repeated(nn.Module):
         self.residuals: Any = nn.ModuleList(nn.Linear(each, width, bias=False) for each in sources)
         self.residual_norm = nn.LayerNorm(width) if sources else None
 
-    def forward(self, x: Packed, sources: list[Tensor], dropout: float) -> Packed:
-        operations, added = ops.active(), None
+    def forward(self, x: Tensor, offsets: Tensor, sources: list[Tensor], dropout: float) -> Tensor:
+        operations, frames, added = ops.active(), Packed(x, offsets), None
         for source, linear in zip(sources, self.residuals, strict=True):
             added = operations.project(source, linear, residual=added)
         if added is not None and self.residual_norm:
             added = operations.normalize(added, self.residual_norm)
         for layer in self.layers[:-1]:
-            x = layer(x, dropout)
-        return self.layers[-1](x, dropout, added)
+            frames = layer(frames, dropout)
+        return self.layers[-1](frames, dropout, added).values
 
 
 _WIDE = {"widths": [256, 384, 512, 640, 768], "kernels": [11, 13, 17, 21, 25], "bands": 64}
@@ -136,7 +137,7 @@ class Convolutional(Acoustic):
         x, inputs = self.first(frames, dropout), []
         for block in self.blocks:
             inputs.append(x.values)
-            x = block(x, self._sources(inputs), dropout)
+            x = Packed(block(x.values, x.offsets, self._sources(inputs), dropout), x.offsets)
         return self.pointwise(self.last(x, dropout), dropout)
 
     def _sources(self, inputs: list[Any]) -> list[Any]:

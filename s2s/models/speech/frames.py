@@ -1,12 +1,14 @@
 """Operations along time on packed frames, and what a stream remembers for them."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from s2s.models.network import Block
 from s2s.ops import Packed
 
 Memory = dict[Hashable, Tensor]
@@ -27,6 +29,13 @@ class Past:
         for memory, part in zip(self._memories, parts, strict=True):
             memory[layer] = part[max(len(part) - rows, 0) :]
         return Packed.joining(parts)
+
+
+class FrameBlock(Block):
+    """Takes and gives packed frames. `compute` has their two tensors, as ZeRO-3 sees no others."""
+
+    def __call__(self, frames: Packed, *arguments: Any) -> Packed:
+        return Packed(*super().__call__(frames.values, frames.offsets, *arguments))
 
 
 def windows(

@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from s2s import ops
-from s2s.audio.settings import FeatureSettings
+from s2s.audio.settings import SpectralSettings
 from s2s.models.rnn.cells import Cell
 from s2s.models.rnn.steps import Steps
 from s2s.models.speech.acoustic import Acoustic
@@ -22,7 +22,7 @@ from s2s.ops.recurrence import CellKind
 from s2s.store.settings import Sizes
 
 
-class RecurrentConfig(FeatureSettings):
+class RecurrentConfig(SpectralSettings):
     convolutions: Literal["1d", "2d"]
     """Over time alone, or over frequency too."""
     strides: Sizes = Field(min_length=1)

@@ -1,14 +1,13 @@
 """A convolution over time and frequency, with which most families begin."""
 
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 
-from s2s.models.network import Block
-from s2s.models.speech.frames import Past, centred, windows
+from s2s.models.speech.frames import FrameBlock, Past, centred, windows
 from s2s.ops import Packed
 
 
-class Spectral(Block):
+class Spectral(FrameBlock):
     """A frame is [bands, channels], flattened. Sizes and strides are (time, frequency)."""
 
     def __init__(
@@ -26,8 +25,15 @@ class Spectral(Block):
         """Of its output."""
         self.filters = nn.Linear(size[0] * size[1] * channels[0], channels[1])
 
-    def compute(self, frames: Packed, past: Past | None = None) -> Packed:
-        size, stride, padding = self.size, self.stride, self.padding
+    def compute(
+        self, values: Tensor, offsets: Tensor, past: Past | None = None
+    ) -> tuple[Tensor, Tensor]:
+        frames, size, stride, padding = (
+            Packed(values, offsets),
+            self.size,
+            self.stride,
+            self.padding,
+        )
         if past:
             frames, padding = past.before(frames, self, padding[0]), (0, 0)
         taken = windows(frames, size[0], stride[0], padding)
@@ -35,4 +41,4 @@ class Spectral(Block):
         x = taken.values.unflatten(1, (size[0], -1, self.inputs)).permute(0, 3, 1, 2)
         filters = self.filters.weight.unflatten(1, (*size, self.inputs)).permute(0, 3, 1, 2)
         y = F.conv2d(x, filters, self.filters.bias, (1, stride[1]), (0, size[1] // 2))
-        return Packed(y.relu_().permute(0, 2, 3, 1).flatten(1), taken.offsets)
+        return y.relu_().permute(0, 2, 3, 1).flatten(1), taken.offsets

@@ -32,7 +32,9 @@ def ctc_loss(log_probs: Packed, labels: Packed, blank: int) -> Tensor:
     loss = F.ctc_loss(
         padded, targets[1:], lengths, labels.lengths, int(targets[0]), "sum", zero_infinity=True
     )
-    return loss + (among_used[:, 0] - columns[:, 0]).sum()
+    texts = pa.LargeListArray.from_arrays(labels.offsets.numpy(), labels.values.cpu().numpy())
+    counted = (lengths >= torch.from_numpy(frames_needed(texts))).repeat_interleave(lengths)
+    return loss + ((among_used[:, 0] - columns[:, 0]) * counted.to(values.device)).sum()
 
 
 def disagreement(first: Tensor, second: Tensor) -> Tensor:
