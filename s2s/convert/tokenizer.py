@@ -1,6 +1,5 @@
 """A pretrained model's tokenizer as ours: its pieces, and the special ids around them."""
 
-import json
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
@@ -8,7 +7,7 @@ from dataclasses import replace
 from s2s.convert.family import Family
 from s2s.convert.generation import Generation
 from s2s.convert.sources import Document, Source
-from s2s.convert.tokenizer_json import assemble, token_text
+from s2s.convert.tokenizer_json import as_files, assemble, token_text
 from s2s.corpora.languages import normalize
 from s2s.errors import S2SError
 from s2s.text.imported import MarianPieces
@@ -45,8 +44,7 @@ def import_tokenizer(
 def _from_json(
     source: Source, settings: Document, kind: str, given: Conventions, continues: bool
 ) -> Tokenizer:
-    backend = assemble(source, settings, kind)
-    stored = json.loads(backend.to_str())
+    stored, pieces = assemble(source, settings, kind)
     model, added = stored["model"], stored["added_tokens"]
     named = {token_text(settings.values.get(f"{role}_token")) for role in _CONTROL_ROLES}
     controls = {token["id"] for token in added if token["content"] in {*named, *_USUAL_CONTROLS}}
@@ -60,26 +58,20 @@ def _from_json(
         for token in filter(lambda token: token["id"] in controls, added):
             if token["id"] < len(model["vocab"]):
                 token["content"] = model["vocab"][token["id"]][0] = f"{token['content']} "
-    model |= {"dropout": None} if model["type"] == "BPE" else {}
 
-    framed, bare = backend.encode("a").ids, backend.encode("a", add_special_tokens=False).ids
-    start = next(n for n in range(len(framed) + 1) if framed[n : n + len(bare)] == bare)
-    before, after = framed[:start], framed[start + len(bare) :]
+    before, after = pieces.frame()
     if continues:  # A source is a prompt, with no end token.
         before, after = [given.bos_id] if settings.get("add_bos_token", False) else before, []
-    unknown = model.get("unk_token")
+    ids = {piece: id_ for id_, piece in pieces.vocabulary().items()}
     conventions = replace(
         given,
         source_start=before,
         source_end=after,
-        unknown_id=backend.token_to_id(unknown) if unknown else model.get("unk_id"),
+        unknown_id=ids.get(model.get("unk_token"), model.get("unk_id")),
         tidy_spaces=given.tidy_spaces and model["type"] != "BPE",
     )
-    conventions = fitted(source, conventions, backend.get_vocab().values(), special | controls)
-    files = {
-        "tokenizer.json": json.dumps(stored, ensure_ascii=False, separators=(",", ":")).encode()
-    }
-    return Tokenizer("huggingface", files, conventions=conventions)
+    conventions = fitted(source, conventions, ids.values(), special | controls)
+    return Tokenizer("huggingface", as_files(stored), conventions=conventions)
 
 
 def _marian(source: Source, settings: Document, given: Conventions) -> Tokenizer:

@@ -1,49 +1,62 @@
-"""A pretrained tokenizer as one `tokenizer.json`, from whichever files the model has."""
+"""A pretrained tokenizer as one `tokenizer.json`, from whichever files the model has.
 
+It is built as plain JSON, in version 1.0 of that format. Every release of `tokenizers` reads this,
+but the newest write only a later one, and a model must load wherever it is copied.
+"""
+
+import base64
+import json
 from typing import Any
-
-import tokenizers
-from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, processors
 
 from s2s.convert.sources import Document, Source
 from s2s.errors import S2SError
+from s2s.text.imported import TokenizersPieces
+
+type Json = dict[str, Any]
 
 _T5, _GPT2 = "T5Tokenizer", "GPT2Tokenizer"
 _ROBERTA = ("BartTokenizer", "RobertaTokenizer")
 _UNIGRAM = 1
+_FLAGS = ("lstrip", "rstrip", "normalized", "special")
+_METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
+_BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True}
 
 
-def assemble(source: Source, settings: Document, kind: str) -> tokenizers.Tokenizer:
-    """The tokenizer that transformers would load for the class `kind`."""
+def assemble(source: Source, settings: Document, kind: str) -> tuple[Json, TokenizersPieces]:
+    """The tokenizer that transformers would load for the class `kind`: as JSON, and loaded."""
     try:
-        if path := source.find("tokenizer.json"):
-            backend = tokenizers.Tokenizer.from_buffer(path.read_bytes())
+        if source.find("tokenizer.json"):
+            stored, tokens = _from_json(source.document("tokenizer.json"))
         elif kind == _T5 and source.find("spiece.model"):
-            backend = _from_sentencepiece(source, settings)
+            stored, tokens = _from_sentencepiece(source, settings)
         elif kind in (_GPT2, *_ROBERTA) and source.find("vocab.json"):
-            backend = _from_merges(source, kind)
+            stored, tokens = _from_merges(source, kind)
         else:
             raise S2SError(
                 f"{source.name}: has no tokenizer.json, nor other files for a {kind} that s2s "
                 "reads; `save_pretrained` its tokenizer into the folder"
             )
-        _add_tokens(backend, source, settings)
+        stored |= {"version": "1.0", "padding": None, "truncation": None}
+        stored["added_tokens"] = _added_tokens(stored["model"], tokens, source, settings)
+        # For these classes transformers goes by the settings, whatever the file says.
+        if kind == _T5 and stored["model"]["type"] == "Unigram":
+            words = [{"type": "WhitespaceSplit"}, _METASPACE]
+            stored["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": words}
+            stored["decoder"] = _METASPACE
+        elif kind in (_GPT2, *_ROBERTA):
+            spaced = settings.get("add_prefix_space", False)
+            stored["pre_tokenizer"] = _BYTE_LEVEL | {"add_prefix_space": spaced}
+            stored["decoder"] = _BYTE_LEVEL
+        return stored, TokenizersPieces(as_files(stored))
     except (S2SError, OSError):
         raise
     except Exception as error:  # The library raises nothing narrower.
-        raise S2SError(f"{source.name}: its tokenizer is damaged ({error})") from error
-    backend.no_padding()
-    backend.no_truncation()
-    # For these classes, transformers goes by the class and its settings, whatever the file says.
-    if kind == _T5 and isinstance(backend.model, models.Unigram):
-        words = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
-        backend.pre_tokenizer = pre_tokenizers.Sequence(words)
-        backend.decoder = decoders.Metaspace()
-    elif kind in (_GPT2, *_ROBERTA):
-        spaced = settings.get("add_prefix_space", False)
-        backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=spaced)
-        backend.decoder = decoders.ByteLevel()
-    return backend
+        raise S2SError(f"{source.name}: its tokenizer is damaged ({error!r})") from error
+
+
+def as_files(stored: Json) -> dict[str, bytes]:
+    text = json.dumps(stored, ensure_ascii=False, separators=(",", ":"))
+    return {"tokenizer.json": text.encode()}
 
 
 def token_text(token: Any) -> str | None:
@@ -52,7 +65,17 @@ def token_text(token: Any) -> str | None:
     return text if isinstance(text, str) else None
 
 
-def _from_sentencepiece(source: Source, settings: Document) -> tokenizers.Tokenizer:
+def _from_json(document: Document) -> tuple[Json, list[Json]]:
+    document.require(version="1.0")
+    model = document.values["model"]
+    if "type" not in model:  # Early files leave it to be told from the fields.
+        marks = {"merges": "BPE", "unk_id": "Unigram", "continuing_subword_prefix": "WordPiece"}
+        model["type"] = next((marks[field] for field in marks if field in model), "WordLevel")
+    model |= {"dropout": None} if model["type"] == "BPE" else {}
+    return dict(document.values), document.get("added_tokens", list[Json]())
+
+
+def _from_sentencepiece(source: Source, settings: Document) -> tuple[Json, list[Json]]:
     from sentencepiece import sentencepiece_model_pb2
 
     model = sentencepiece_model_pb2.ModelProto.FromString(source.path("spiece.model").read_bytes())
@@ -61,32 +84,72 @@ def _from_sentencepiece(source: Source, settings: Document) -> tokenizers.Tokeni
     sentinels = [f"<extra_id_{n}>" for n in reversed(range(settings.get("extra_ids", 100)))]
     pieces = {piece.piece: piece.score for piece in model.pieces}
     pieces |= {name: 0.0 for name in sentinels if name not in pieces}
-    backend = tokenizers.Tokenizer(
-        models.Unigram(list(pieces.items()), model.trainer_spec.unk_id, False)
-    )
-    if rules := model.normalizer_spec.precompiled_charsmap:
-        backend.normalizer = normalizers.Precompiled(rules)
-    backend.add_special_tokens(["<pad>", "</s>", "<unk>", *sentinels])
-    backend.post_processor = processors.TemplateProcessing(
-        single="$A </s>", special_tokens=[("</s>", backend.token_to_id("</s>"))]
-    )
-    return backend
+    vocabulary = list(map(list, pieces.items()))
+    stored: Json = {
+        "model": {"type": "Unigram", "unk_id": model.trainer_spec.unk_id, "vocab": vocabulary}
+    }
+    if rules := base64.b64encode(model.normalizer_spec.precompiled_charsmap).decode():
+        stored["normalizer"] = {"type": "Precompiled", "precompiled_charsmap": rules}
+    text = {"Sequence": {"id": "A", "type_id": 0}}
+    end = {"id": "</s>", "ids": [list(pieces).index("</s>")], "tokens": ["</s>"]}
+    stored["post_processor"] = {
+        "type": "TemplateProcessing",
+        "single": [text, {"SpecialToken": {"id": "</s>", "type_id": 0}}],
+        "pair": [text, {"Sequence": {"id": "B", "type_id": 1}}],
+        "special_tokens": {"</s>": end},
+    }
+    return stored, _special("<pad>", "</s>", "<unk>", *sentinels)
 
 
-def _from_merges(source: Source, kind: str) -> tokenizers.Tokenizer:
-    files = (str(source.path(name)) for name in ("vocab.json", "merges.txt"))
-    backend = tokenizers.Tokenizer(models.BPE.from_file(*files))
+def _from_merges(source: Source, kind: str) -> tuple[Json, list[Json]]:
+    ids = source.document("vocab.json").values
+    lines = source.path("merges.txt").read_text("utf-8").removesuffix("\n").split("\n")
+    merges = [line.split(" ") for line in lines if line and not line.startswith("#version")]
+    stored: Json = {"model": {"type": "BPE", "vocab": ids, "merges": merges}}
     if kind == _GPT2:
-        backend.add_special_tokens(["<|endoftext|>"])
-        return backend
-    backend.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>", AddedToken("<mask>", lstrip=True)])
-    end, start = ((token, backend.get_vocab()[token]) for token in ("</s>", "<s>"))
-    backend.post_processor = processors.RobertaProcessing(end, start)
-    return backend
+        return stored, _special("<|endoftext|>")
+    stored["post_processor"] = _BYTE_LEVEL | {
+        "type": "RobertaProcessing",
+        "cls": ["<s>", ids["<s>"]],
+        "sep": ["</s>", ids["</s>"]],
+    }
+    return stored, _special("<s>", "<pad>", "</s>", "<unk>") + _special("<mask>", lstrip=True)
 
 
-def _add_tokens(backend: tokenizers.Tokenizer, source: Source, settings: Document) -> None:
-    """Those that were added for fine-tuning, which only the settings may list."""
+def _special(*texts: str, **flags: bool) -> list[Json]:
+    return [{"content": text, "special": True, **flags} for text in texts]
+
+
+def _added_tokens(
+    model: Json, tokens: list[Json], source: Source, settings: Document
+) -> list[Json]:
+    """`tokens`, and those that were added for fine-tuning, which only the settings may list."""
+    ids = model["vocab"]
+    ids = ids if isinstance(ids, dict) else {piece: n for n, (piece, _) in enumerate(ids)}
+    added: dict[str, Json] = {}
+    free = len(model["vocab"])
+
+    def add(token: Json) -> None:
+        """A token that is not yet known takes the next id, whichever its file gives it."""
+        nonlocal free
+        text = token["content"]
+        id_ = added[text]["id"] if text in added else ids.get(text, free)
+        free = max(free, id_ + 1)
+        usual = dict.fromkeys(["single_word", *_FLAGS], False)
+        added[text] = usual | {"normalized": not token.get("special")} | token | {"id": id_}
+
+    for token in tokens:
+        add(token)
+    known = {token["id"] for token in added.values()}
+    for id_, token in sorted(_listed_tokens(source, settings).items()):
+        if id_ not in known:
+            add({key: token[key] for key in ("content", *_FLAGS) if key in token})
+        if added.get(token["content"], {}).get("id") != id_:
+            raise S2SError(f"{source.name}: its files disagree on the id of {token['content']}")
+    return sorted(added.values(), key=lambda token: token["id"])
+
+
+def _listed_tokens(source: Source, settings: Document) -> dict[int, Json]:
     listed = {
         int(id_): t for id_, t in settings.get("added_tokens_decoder", dict[str, Any]()).items()
     }
@@ -94,12 +157,4 @@ def _add_tokens(backend: tokenizers.Tokenizer, source: Source, settings: Documen
         special = list(map(token_text, settings.get("additional_special_tokens", list[Any]())))
         for text, id_ in source.document("added_tokens.json").values.items():
             listed[id_] = {"content": text, "special": text in special}
-    known = backend.get_added_tokens_decoder()
-    for id_, token in sorted(listed.items()):
-        if id_ not in known:
-            flags = {
-                k: token[k] for k in ("lstrip", "rstrip", "normalized", "special") if k in token
-            }
-            backend.add_tokens([AddedToken(token["content"], **flags)])
-        if backend.token_to_id(token["content"]) != id_:
-            raise S2SError(f"{source.name}: its files disagree on the id of {token['content']}")
+    return listed

@@ -1,6 +1,5 @@
 """Whisper (Radford et al. 2023), in any language or in English alone."""
 
-import json
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,7 +12,7 @@ from s2s.convert.generation import Generation
 from s2s.convert.sources import Document, Source
 from s2s.convert.speech import SpeechFamily
 from s2s.convert.tokenizer import fitted
-from s2s.convert.tokenizer_json import assemble
+from s2s.convert.tokenizer_json import as_files, assemble
 from s2s.corpora.languages import normalize
 from s2s.errors import S2SError
 from s2s.search.options import SearchOptions
@@ -89,17 +88,16 @@ class Whisper(SpeechFamily):
         if search.get("max_length", 0) >= self.model["max_positions"] - 1:
             del search["max_length"]
         SearchOptions.parse(search, f"{source.name}: its generation setting ")
-        backend = assemble(source, settings, self.tokenizer)
-        added = {t.content: id_ for id_, t in backend.get_added_tokens_decoder().items()}
+        stored, _ = assemble(source, settings, self.tokenizer)
+        added = {token["content"]: token["id"] for token in stored["added_tokens"]}
         controls = self._controls(source, generation, added)
 
         # Only text is left, and it begins with a space, as all did in training.
-        stored = json.loads(backend.to_str()) | {"added_tokens": [], "post_processor": None}
-        stored["pre_tokenizer"]["add_prefix_space"], stored["model"]["dropout"] = True, None
-        files = {"tokenizer.json": json.dumps(stored, separators=(",", ":")).encode()}
+        stored |= {"added_tokens": [], "post_processor": None}
+        stored["pre_tokenizer"]["add_prefix_space"] = True
         given = Conventions(self.vocab_size, generation.bos_id, end, generation.banned, [])
         conventions = fitted(source, given, stored["model"]["vocab"].values(), {end})
-        tokenizer = Tokenizer("huggingface", files, conventions=conventions)
+        tokenizer = Tokenizer("huggingface", as_files(stored), conventions=conventions)
         return tokenizer, {"search": search, "controls": controls}
 
     def _controls(

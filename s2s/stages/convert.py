@@ -22,7 +22,7 @@ from s2s.store.publish import Draft, Recipe, publish
 
 log = logging.getLogger(__name__)
 
-REVISION = 7
+REVISION = 8
 HUB = "hf:"
 FORMATS = ("s2s", "ctranslate2", "onnx", "arpa")
 

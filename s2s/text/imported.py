@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import sentencepiece
 
@@ -19,18 +21,31 @@ class TokenizersPieces:
     def __init__(self, files: Mapping[str, bytes]) -> None:
         import tokenizers
 
-        self._backend = tokenizers.Tokenizer.from_buffer(files["tokenizer.json"])
-        self._backend.encode_special_tokens = True
-        byte_level = isinstance(self._backend.decoder, tokenizers.decoders.ByteLevel)
+        backend: Any = tokenizers.Tokenizer.from_str(files["tokenizer.json"].decode())
+        byte_level = isinstance(backend.decoder, tokenizers.decoders.ByteLevel)
         self.spelling = byte_level_spelling if byte_level else sentencepiece_spelling
+        # Release 1.0 has a new interface, and transformers holds its users to the one before.
+        if hasattr(backend, "compile"):
+            backend = backend.compile()
+            self._one = partial(backend.encode, encode_special_tokens=True)
+            self._many = partial(backend.encode_batch, encode_special_tokens=True)
+        else:
+            backend.encode_special_tokens = True
+            self._one, self._many = backend.encode, backend.encode_batch_fast
+        self._backend = backend
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         if threads_for(texts) == 1:
-            return [self._backend.encode(text, add_special_tokens=False).ids for text in texts]
-        rows = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
-        return [row.ids for row in rows]
+            return [self._one(text, add_special_tokens=False).ids for text in texts]
+        return [row.ids for row in self._many(list(texts), add_special_tokens=False)]
 
     encode_source = encode
+
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The ids that its file puts before a text, and those after it."""
+        framed, [bare] = self._one("a").ids, self.encode(["a"])
+        start = next(n for n in range(len(framed) + 1) if framed[n : n + len(bare)] == bare)
+        return framed[:start], framed[start + len(bare) :]
 
     def decode(self, ids: Sequence[Sequence[int]]) -> list[str]:
         return [self._backend.decode(list(row)) for row in ids]
