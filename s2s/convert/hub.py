@@ -71,8 +71,11 @@ class HubSource(Source):
             return S2SError(f"{self.name}: the Hub refused access (403); check your token's rights")
         if isinstance(error, errors.OfflineModeIsEnabled):
             reason = "HF_HUB_OFFLINE is set"
+        elif status:
+            reason = f"the Hub answered {status}"
         else:
-            reason = f"the Hub answered {status}" if status else "the Hub cannot be reached"
+            detail = str(error).partition("\n")[0]
+            reason = f"the Hub cannot be reached ({type(error).__name__}: {detail})"
         return Unreachable(
             f"{self.name}: cannot be downloaded, as {reason}; try again online, or give a folder"
         )
