@@ -64,6 +64,13 @@ def test_containers_lose_their_padding(format, codec, rate, video):
     assert np.abs(samples - wave).mean() < 0.02
 
 
+def test_tags_need_not_be_utf_8():
+    content = muxed(SECOND, "ipod", "aac")
+    latin = content.replace(b"Lavf", b"L\xe4v\xff").replace(b"SoundHandler", b"S\xf6undHandler")
+    assert latin != content
+    assert np.array_equal(read_audio(latin)[0], read_audio(content)[0])
+
+
 @pytest.mark.parametrize("length", [0, 1000, 10**6, 0x7FFFFFFF, 0xFFFFFFFF])
 def test_the_decoded_length_of_a_wav_counts(length):
     content = bytearray(encoded(SECOND))

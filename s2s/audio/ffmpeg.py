@@ -26,9 +26,7 @@ class FFmpeg:
         file.seek(0)
         options = _OPTIONS | ({"ignore_length": "1"} if ignore_length else {})
         try:
-            self._container: Any = av.open(
-                _Nameless(file), "r", container_options=options, metadata_errors="ignore"
-            )
+            self._container: Any = av.open(_Nameless(file), "r", container_options=options)
         except (av.FFmpegError, OSError):
             raise Unreadable("not audio in a format that s2s reads, or damaged") from None
         try:
