@@ -1,12 +1,17 @@
-# Each target makes .venv when it needs it. PYTHON=python3.12 chooses its interpreter.
+# Each target makes .venv when it needs it. PYTHON=/path/to/python3.14 chooses its interpreter.
 
-.PHONY: test test-long test-processors demo
+.PHONY: test lint pytest test-long test-processors test-gpu bench-gpu demo
 
-test:
+test: lint pytest
+
+lint:
 	@bin/setup dev
 	.venv/bin/python -m ruff check
 	.venv/bin/python -m ruff format --check
 	.venv/bin/python -m mypy
+
+pytest:
+	@bin/setup dev
 	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile
 
 test-long:
@@ -18,6 +23,14 @@ test-processors:
 	@bin/setup dev
 	NUMBA_CPU_NAME=generic .venv/bin/python -m pytest tests/test_ops.py tests/test_ops_inference.py
 	.venv/bin/python -m pytest tests/other_processors.py
+
+test-gpu:
+	@bin/setup dev
+	.venv/bin/python -m pytest tests/gpu
+
+bench-gpu:
+	@bin/setup dev
+	.venv/bin/python benchmarks/gpu/run.py
 
 demo:
 	@bin/setup demo

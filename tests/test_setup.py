@@ -36,6 +36,7 @@ def checkout():
     """A checkout with a space in its name, and a link to its bin/s2s in the current folder."""
     folder = Path("a checkout")
     shutil.copytree(BIN, folder / "bin")
+    shutil.copy(BIN.with_name(".python-version"), folder)
     (folder / "pyproject.toml").write_text(PYPROJECT)
     (folder / "backend.py").write_text(BACKEND)
     Path("s2s").symlink_to(folder / "bin/s2s")
@@ -67,5 +68,18 @@ def test_an_old_python_is_named(checkout):
     old.chmod(0o755)
     done = shell("./s2s --help", old)
     assert (done.returncode, done.stdout) == (2, "")
-    assert f"Python 3.11 or newer is needed, and {old} is Python 3.9.2" in done.stderr
+    assert f"Python 3.14 or newer is needed, and {old} is Python 3.9.2" in done.stderr
     assert not (checkout / ".venv").exists()
+
+    (checkout / ".venv/bin").mkdir(parents=True)
+    (checkout / ".venv/bin/python").symlink_to(old)
+    assert "is Python 3.9.2;\nremove .venv" in shell("./s2s --help").stderr
+
+
+@pytest.mark.parametrize(("works", "chosen"), [(True, "python3.14"), (False, "python3")])
+def test_the_version_that_the_project_names_comes_first(checkout, works, chosen):
+    """pyenv has a command for each version, which fails unless that version is selected."""
+    for name, ending in [("python3", "exit 0"), ("python3.14", f"exit {int(not works)}")]:
+        Path(name).write_text(f'#!/bin/sh\n[ "$2" = venv ] && echo made by {name}\n{ending}\n')
+        Path(name).chmod(0o755)
+    assert f"made by {chosen}\n" in shell('PATH="$PWD:$PATH" ./s2s', python="").stderr

@@ -23,7 +23,7 @@ jobs:
           submodules: true
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: "3.14"
       - name: Install scoring alone, without PyTorch
         run: |
           python -m pip install -r third_party/s2s/requirements-score.txt

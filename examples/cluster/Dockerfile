@@ -3,7 +3,7 @@
 
 # PyTorch's wheels bring the CUDA libraries, so the host needs only NVIDIA's driver and container
 # toolkit. Unlike the slim image, this one has the C compiler that Triton calls, and libgomp.
-FROM python:3.11-bookworm
+FROM python:3.14-bookworm
 
 WORKDIR /opt/s2s
 COPY pyproject.toml setup.py README.md ./

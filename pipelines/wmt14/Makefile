@@ -8,7 +8,7 @@ MODEL = transformer-base
 MINUTES =
 AVERAGE = 5
 FILTER = yes
-PYTHON = python3
+PYTHON ?= python3
 URL =
 
 ifneq ($(sort $(SRC) $(TGT)),de en)
