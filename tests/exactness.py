@@ -34,6 +34,7 @@ COMMON = {
 TOLERANCE = {
     "fp32": (1e-4, 2e-3),
     "fp16": (1e-2, 0.1),
+    "tf32": (1e-2, 0.1),
     "int16": (1e-2, 0.1),
     "bf16": (5e-2, 0.2),
     "int8": (0.1, 0.4),
@@ -46,7 +47,9 @@ SHAPES = {
 }
 
 
-def case(data, optimizer="sgd", precision="fp32", zero=0, model="transformer-tiny", **more):
+def case(
+    data, optimizer="sgd", precision="fp32", zero=0, model="transformer-tiny", device="cpu", **more
+):
     """The arguments of `train`."""
     settings = COMMON | {"optimizer": optimizer, "precision": precision} | more
     if zero < 3:
@@ -55,7 +58,7 @@ def case(data, optimizer="sgd", precision="fp32", zero=0, model="transformer-tin
     name = "-".join(map(str, [model, optimizer, precision, zero, *more]))
     return {
         "dataset": str(data.path), "model": model, "settings": settings, "zero": zero,
-        "max_steps": STEPS, "device": "cpu", "output": name,
+        "max_steps": STEPS, "device": device, "output": name,
     }  # fmt: skip
 
 
@@ -80,16 +83,18 @@ class Muon(NovoGrad):
     def step(self):
         from s2s.training.muon import NEWTON_SCHULZ
 
-        (group,), momentum = self.param_groups, self.betas
+        (group,), (momentum, stacked) = self.param_groups, self.betas
         for p in group["params"]:
             mean = momentum * self.state[p].get("m", 0) + (1 - momentum) * p.grad
             self.state[p]["m"], ahead = mean, momentum * mean + (1 - momentum) * p.grad
+            ahead = ahead.unflatten(0, (stacked.get(p, 1), -1))
             u, s, v = torch.linalg.svd(ahead.double(), full_matrices=False)
-            s = s / s.norm(4)
+            s = s / s.norm(4, dim=1, keepdim=True)
             for a, b, c in NEWTON_SCHULZ:
                 s = a * s + b * s**3 + c * s**5
+            direction = (u * s[:, None] @ v).flatten(0, 1).float()
             p.data *= 1 - group["lr"] * group["weight_decay"]
-            p.data -= group["lr"] * 0.2 * max(p.shape) ** 0.5 * (u * s @ v).float()
+            p.data -= group["lr"] * 0.2 * max(ahead.shape[1:]) ** 0.5 * direction
 
 
 def plain_optimizers(network, config):
@@ -114,7 +119,7 @@ def plain_optimizers(network, config):
         ],
         "novograd": lambda: [NovoGrad(groups, betas)],
         "muon": lambda: [
-            Muon(groups[:1], config.momentum),
+            Muon(groups[:1], (config.momentum, network.stacked_weights())),
             optim.AdamW(groups[1:], betas=betas, eps=1e-9),
         ],
     }[config.optimizer]()
@@ -194,7 +199,7 @@ def assert_exact(cases, ranks=1):
             arguments["settings"]["optimizer"] not in ("sgd", "novograd")
         ]
     }
-    assert not wrong
+    assert not wrong, wrong
     return errors
 
 

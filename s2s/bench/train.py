@@ -43,7 +43,6 @@ class Steps:
     run: Artifact
     tokens: np.ndarray
     seconds: np.ndarray
-    """Less any validation and save before each step."""
     exchange_seconds: float
     data_seconds: float
 
@@ -81,28 +80,23 @@ def timed_steps(
     settings: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Steps:
-    """Start-up, a few first steps and validation are left out."""
+    """Start-up, compiling and a few first steps are left out, and nothing is validated."""
     total = WARMUP_STEPS + steps
     # Dropout runs at its full rate from the start, as it does for most of a long run.
-    defaults = {
-        "dropout_epochs": 0,
-        "valid_rows": 1,
-        "valid_metric": "loss",
-        "valid_every": 2 * total,
-    }
-    settings = defaults | read_settings(config) | dict(settings or {})
+    settings = {"dropout_epochs": 0} | read_settings(config) | dict(settings or {})
     if (options.get("model") or settings.get("model")) == NGRAM:
         raise S2SError("an n-gram model is counted, and has no steps to time")
     with tempfile.TemporaryDirectory(prefix=TEMPORARY) as folder:
+        output = Path(folder, "run")
         run = train(
-            dataset, settings=settings, max_steps=total, output=Path(folder, "run"), **options
+            dataset, settings=settings, max_steps=total, rehearsal=True, output=output, **options
         )
         records = [json.loads(line) for line in (run.path / LOG).read_text().splitlines()]
 
     def column(key: str) -> np.ndarray:
         return np.array([record.get(key, 0) for record in records[WARMUP_STEPS - 1 :]])
 
-    seconds = np.diff(column("seconds")) - column("paused")[1:]
+    seconds = np.diff(column("seconds"))
     exchange, data = (float(column(f"{part}_seconds")[1:].sum()) for part in ("exchange", "data"))
     return Steps(run, np.diff(column("tokens")), seconds, exchange, data)
 

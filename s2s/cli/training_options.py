@@ -11,7 +11,7 @@ from s2s.cli.pipe import artifact_path
 
 precision_option = click.option(
     "--precision",
-    type=click.Choice(["auto", "fp32", "bf16", "fp16", "int16", "int8"]),
+    type=click.Choice(["auto", "fp32", "tf32", "bf16", "fp16", "int16", "int8"]),
     help="Of matrix products.  [default: auto, the fastest of 16 bits or more]",
 )
 procs_option = click.option(

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -31,7 +32,7 @@ class Prediction:
 
     def top(self, k: int, banned: Tensor) -> tuple[Tensor, Tensor]:
         """[rows, k at most]: the best log-probabilities and their tokens, outside `banned`."""
-        k, banned = min(k, len(self.weight)), banned.to(self.features.device)
+        k = min(k, len(self.weight))
         return ops.active().output_top(self.features, self.weight, self.bias, k, banned)
 
     def logits(self) -> Tensor:
@@ -75,6 +76,49 @@ class DecoderState(Protocol):
         """Keep these rows, in this order. A row may be named several times."""
 
 
+class Room(NamedTuple):
+    """The most that a `FixedState` can hold."""
+
+    beam: int
+    """Rows for each source."""
+    sources: int
+    longest_source: int
+    longest_output: int
+    source_tokens: int
+    output_tokens: int
+    """The sum of the sources' limits."""
+
+    @classmethod
+    def holding(cls, sources: Packed, limits: np.ndarray, beam: int, known: Self | None) -> Self:
+        """In powers of two, and no less than `known`, so that it seldom changes."""
+        longest, total = int(sources.lengths.max()), len(sources.values)
+        needed = (
+            len(sources),
+            max(longest, 64),
+            max(limits.max(), 64),
+            max(total, 256),
+            max(limits.sum(), 256),
+        )
+        sizes = [beam, *(1 << int(count - 1).bit_length() for count in needed)]
+        return cls(*map(max, sizes, known or sizes))
+
+
+class FixedState(Protocol):
+    """A decoder's memory in tensors that never move. Source i has the rows from `i * beam`."""
+
+    def begin(self, sources: Packed, limits: np.ndarray) -> None:
+        """Start afresh. A source's rows reach no position past its limit."""
+
+    def step(self, tokens: Tensor, positions: Tensor) -> Prediction:
+        """Extend the first rows. A row whose result is not wanted may be at position 0."""
+
+    def follow(self, parents: Tensor) -> None:
+        """Give each of the first rows the past of another row of its source."""
+
+    def keep(self, rows: Tensor) -> None:
+        """Move all the rows of some sources to the front."""
+
+
 def new_embedding(vocab_size: int, width: int) -> nn.Embedding:
     """At the usual scale, a tied embedding would start out sure that each token repeats itself."""
     embedding = nn.Embedding(vocab_size, width)
@@ -100,6 +144,11 @@ def with_prompt_ends(tokens: Tensor, ends: list[Tensor]) -> Tensor:
 class Seq2Seq(Network, ABC):
     reads_source = True
     """Whether it has an encoder. If not, it is a language model, and a source is a prompt."""
+
+    @property
+    def takes_filler(self) -> bool:
+        """Whether it can learn from sequences that are `filled`, and never waits for the device."""
+        return False
 
     def forward(
         self, sources: Packed, previous: Packed, targets: Tensor, smoothing: float

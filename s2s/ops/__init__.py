@@ -29,6 +29,7 @@ def active() -> Operations:
 @contextmanager
 def using(operations: Operations) -> Iterator[None]:
     token = _active.set(operations)
+    operations.activate()
     try:
         yield
     finally:

@@ -1,17 +1,24 @@
 """Choosing the device, the precision and the form of the operations."""
 
 import ctypes
+import functools
+import logging
+import os
 import platform
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 
 import torch
 
 from s2s.errors import S2SError, unknown_name
 from s2s.ops.reference import Operations
 
+log = logging.getLogger(__name__)
+
 DEVICES = ("auto", "cpu", "cuda")
-PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int16", "int8")
-_FLOATS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+PRECISIONS = ("auto", "fp32", "tf32", "bf16", "fp16", "int16", "int8")
+_HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
@@ -36,6 +43,8 @@ class Hardware:
         if device == "cuda" and precision.startswith("int"):
             raise S2SError(f"{precision} is for a CPU; leave out --precision or --device")
         on_cpu = not uses_gpu(device, precision)
+        if on_cpu and precision == "tf32":
+            raise S2SError("tf32 is for a GPU; leave out --precision")
         if precision == "auto":
             precision = _best_cpu_precision() if on_cpu else _best_cuda_precision()
         if threads:
@@ -49,7 +58,20 @@ class Hardware:
             from s2s.ops.cpu.operations import CpuOperations
 
             return CpuOperations(self.precision)
-        return Operations(_FLOATS[self.precision])
+        dtype = _HALVES.get(self.precision, torch.float32)
+        if self.device.type == "cuda" and _runs_triton(self.device):
+            from s2s.ops.cuda.operations import CudaOperations
+
+            return CudaOperations(dtype, self.device, tf32=self.precision == "tf32")
+        return Operations(dtype)
+
+    def unscaled(self) -> "Hardware":
+        """For an iteration such as Muon's, which has no loss scale to keep it in fp16's range."""
+        if self.precision != "fp16":
+            return self
+        return replace(
+            self, precision="fp32" if self.device.type == "cpu" else _best_cuda_precision()
+        )
 
     def __str__(self) -> str:
         if self.device.type == "cuda":
@@ -63,6 +85,17 @@ def uses_gpu(device: str, precision: str) -> bool:
 
 def _current_gpu() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device())
+
+
+@functools.cache
+def _runs_triton(device: torch.device) -> bool:
+    if torch.cuda.get_device_capability(device) < (8, 0) or not find_spec("triton"):
+        log.warning("the fast GPU path needs Triton and a card from Ampere on; this is plain torch")
+    elif not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        log.warning("the fast GPU path needs a C compiler, for Triton; this is plain torch")
+    else:
+        return True
+    return False
 
 
 def _cpu_has(feature: str) -> bool:

@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+IGNORED = -1
+"""A target that does not count."""
+
 
 @dataclass(frozen=True)
 class Packed:
@@ -15,6 +18,11 @@ class Packed:
 
     values: Tensor
     offsets: Tensor
+    filled: bool = False
+    """For a captured pass: values of no sequence follow the last, and the offsets are beside them.
+
+    Only `positions`, attention and the loss take such sequences.
+    """
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int]]) -> "Packed":
@@ -36,8 +44,12 @@ class Packed:
 
     def positions(self) -> Tensor:
         """Each value's place in its own sequence."""
-        starts = np.repeat(self.offsets[:-1].numpy(), self.lengths.numpy())
-        return torch.from_numpy(np.arange(len(starts)) - starts).to(self.values.device)
+        if self.filled:
+            places = torch.arange(len(self.values), device=self.values.device)
+            starts = self.offsets[torch.searchsorted(self.offsets, places, right=True) - 1]
+            return (places - starts) * (places < self.offsets[-1])
+        firsts = np.repeat(self.offsets[:-1].numpy(), self.lengths.numpy())
+        return moved(torch.from_numpy(np.arange(len(firsts)) - firsts), self.values.device)
 
     def shifted(self, first: int) -> "Packed":
         """Each sequence with `first` put in front and its last value dropped."""
@@ -69,4 +81,9 @@ class Packed:
         return Packed(self.values[kept.to(self.values.device)], offsets)
 
     def to(self, device: torch.device) -> "Packed":
-        return Packed(self.values.to(device), self.offsets)
+        return Packed(moved(self.values, device), self.offsets)
+
+
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """On the way to a GPU, it does not wait for the work that is queued there."""
+    return tensor.to(device, non_blocking=device.type == "cuda")

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from s2s.ops.packed import IGNORED
 from s2s.ops.recurrence import ADVANCE, CellKind, State, first_rows
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
@@ -21,6 +22,12 @@ ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
 }
 HIDDEN = -1e4
 """A bias that hides keys from attention. Those far before a query may then be skipped."""
+Record = Callable[[Callable[[], object]], Callable[[], None]]
+"""Captures a function without running it, and returns what does its work each time.
+
+One like it must have run before. It must not wait for the device or copy from the host, and its
+results must go into tensors that were there already.
+"""
 
 
 class Operations:
@@ -34,6 +41,15 @@ class Operations:
         self.dtype = dtype
         self.cache_dtype = dtype
         """What `attend_cached` wants its memory kept in."""
+        self.dropout_share: Tensor | None = None
+        """Where work is captured: a number on the device, which multiplies every dropout rate."""
+
+    def activate(self) -> None:
+        """Set whatever torch keeps globally."""
+
+    def recorder(self) -> Record | None:
+        """If these operations can be captured. What one recorder returns must run one at a time."""
+        return None
 
     def setup_seconds(self) -> float:
         """Time that this process has spent on one-off work such as compiling."""
@@ -48,7 +64,7 @@ class Operations:
         return False
 
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
-        """`a @ b` for matrices, outside autograd."""
+        """`a @ b` for matrices, or on a GPU for stacks of them, outside autograd."""
         return (a.to(self.dtype) @ b.to(self.dtype)).float()
 
     def dropout(self, x: Tensor, rate: float) -> Tensor:
@@ -69,11 +85,13 @@ class Operations:
         dropout: float = 0.0,
         residual: Tensor | None = None,
         mostly_zero: bool = False,
+        rounded: bool = False,
     ) -> Tensor:
         """`residual + dropout(activation(linear(norm(x))))` for x: [tokens, inputs].
 
         If `gated`, the first half of the outputs is activated, and multiplies the second half.
-        `mostly_zero` is a hint that x may be.
+        `mostly_zero` is a hint that x may be. `rounded` says that only operations will read the
+        result, which may then come in `dtype`.
         """
         y = self._linear(norm(x) if norm else x, linear.weight, linear.bias)
         return self._finish(y, activation, gated, dropout, residual)
@@ -176,14 +194,16 @@ class Operations:
     ) -> tuple[Tensor, Tensor]:
         """Cross-entropy of `x @ weight.T + bias`, summed: smoothed, and plain with no gradient.
 
-        `last` has a number for each row, which is added to its last logit.
+        `last` has a number for each row, which is added to its last logit. A row whose target is
+        IGNORED does not count.
         """
         logits = self._linear(x, weight, bias)
         if last is not None:
             logits = logits + F.pad(last[:, None], (len(weight) - 1, 0))
         log_probs = logits.log_softmax(-1)
-        plain = F.nll_loss(log_probs, targets, reduction="sum")
-        return (1 - smoothing) * plain - smoothing * log_probs.mean(-1).sum(), plain.detach()
+        plain = F.nll_loss(log_probs, targets, ignore_index=IGNORED, reduction="sum")
+        even = log_probs.mean(-1).masked_fill(targets == IGNORED, 0).sum()
+        return (1 - smoothing) * plain - smoothing * even, plain.detach()
 
     def output_logits(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         """`x @ weight.T + bias`, outside autograd."""
@@ -197,7 +217,7 @@ class Operations:
         Banned tokens count in the softmax. Hundreds of them may be taken to be unlikely and alike.
         """
         log_probs = self.output_logits(x, weight, bias).log_softmax(-1)
-        best = log_probs.index_fill(1, banned, -math.inf).topk(k)
+        best = log_probs.index_fill(1, banned.to(x.device), -math.inf).topk(k)
         return best.values, best.indices
 
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

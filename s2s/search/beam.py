@@ -78,6 +78,10 @@ class BeamSearch:
         return [found[number] for number in range(len(requests))]
 
 
+def no_output() -> S2SError:
+    return S2SError("the options rule out every token; relax --no-repeat or --min-length")
+
+
 class _Beams:
     """The searches under way. `history` and the decoder have a row for each finite score."""
 
@@ -222,7 +226,7 @@ class _Beams:
     def _remove(self, done: np.ndarray) -> list[Found]:
         found = [(search.number, search.finished) for search in self.searches[done]]
         if not all(finished for _, finished in found):
-            raise S2SError("the options rule out every token; relax --no-repeat or --min-length")
+            raise no_output()
         going = ~done
         self.searches, self.fields = self.searches[going], self.fields[going]
         self.scores = self.scores[going]

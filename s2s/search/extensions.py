@@ -83,7 +83,7 @@ class Extender:
         # One more, for the end token: it may be banned, or leave the beam to the others.
         k = options.beam + (options.beam > 1 or self.shortest > 0)
         gains, tokens = self._top(prediction, k + np.bincount(repeats, minlength=len(rows.owners)))
-        _check_finite(gains[:, 0])
+        check_finite(gains[:, 0])
         if bans:
             which, places = np.nonzero(tokens[bans[0]] == bans[1][:, None])
             gains[bans[0][which], places] = -math.inf
@@ -121,7 +121,7 @@ class Extender:
         """The choice follows the options, but the log-probability is the model's own."""
         logits = prediction.logits()
         totals = logits.logsumexp(1, keepdim=True)
-        _check_finite(totals.cpu().numpy())
+        check_finite(totals.cpu().numpy())
         scores = self._penalised(logits, rows)
         scores[:, self.banned] = -math.inf
         if bans:
@@ -167,6 +167,6 @@ def _draw(scores: Tensor, uniform: Tensor, options: SearchOptions) -> Tensor:
     return places if tokens is None else tokens.gather(1, places)
 
 
-def _check_finite(values: np.ndarray) -> None:
+def check_finite(values: np.ndarray | float) -> None:
     if not np.isfinite(values).all():
         raise S2SError("the model's output is not finite: its weights are damaged")

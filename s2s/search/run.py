@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import islice
 
 from s2s import ops
+from s2s.search import fixed
 from s2s.search.beam import BeamSearch
 from s2s.search.ensemble import Ensemble, Searchable
 from s2s.search.extensions import Vocabulary
@@ -30,7 +31,13 @@ def search(
     if not options.sample:
         beam = max(options.beam, PHRASE_BEAM) if constrained else options.beam
         options = options.model_copy(update={"beam": beam})
-        yield from _run(model, vocabulary, options, requests, constrained)
+        first, *others = model.members
+        captures = hasattr(first, "start_fixed") and not others and ops.active().recorder()
+        if captures and fixed.suits(options, vocabulary, requests):
+            rows = ops.active().batch_rows(model.parameters)
+            yield from in_order(fixed.search_fixed(first, vocabulary, options, requests, rows))
+        else:
+            yield from _run(model, vocabulary, options, requests, constrained)
         return
     assert not constrained
     count, once = options.n_best, options.model_copy(update={"beam": 1, "n_best": 1})

@@ -39,6 +39,7 @@ def train(
     timeout: float = DEFAULT_TIMEOUT,
     zero: int = 0,
     force: bool = False,
+    rehearsal: bool = False,
     output: PathLike | None = None,
 ) -> Artifact:
     """Train, or go on training, and return the run.
@@ -46,6 +47,7 @@ def train(
     `model` is a preset's name, or a model to fine-tune. `settings` go over those in the YAML file
     `config`: the fields of `TrainConfig`, the model's as "model.NAME", and DeepSpeed's as
     "deepspeed.NAME". Under a launcher, a process whose `dataset` is "" takes the first one's.
+    A `rehearsal`, as for timing, leaves only its log.
 
     >>> train(dataset, model="transformer-small", settings={"seed": 2}, max_minutes=10, procs=2)
     """
@@ -69,6 +71,7 @@ def train(
     job = Job(
         os.fspath(dataset), model, json.loads(json.dumps(values, default=str)), max_steps, epochs,
         max_minutes, device, threads, zero, force, os.fspath(output) if output else None,
+        rehearsal,
     )  # fmt: skip
     folder = (
         _as_rank(job, place, timeout) if isinstance(place, Rank) else _as_node(job, place, timeout)

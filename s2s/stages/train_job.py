@@ -25,6 +25,7 @@ class Job:
     zero: int
     force: bool
     output: str | None
+    rehearsal: bool = False
 
     def within(self, rank: Rank) -> "Job":
         return replace(self, threads=self.threads or rank.threads)

@@ -91,7 +91,7 @@ def train_rank(job: Job, group: Group) -> str:
                 run.begin(task)
                 _announce(run, plan, sharding)
             _check_shared(folder, plan.recipe, group)
-            trainer.fit(epochs)
+            trainer.fit(epochs, keeps=not job.rehearsal)
         if run:
             run.finish()
     return str(folder)

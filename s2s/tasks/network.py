@@ -133,9 +133,16 @@ class NetworkTask:
                 f"use `s2s tokenize {dataset} --like MODEL`"
             )
 
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
     def packed(self, column: pa.ListArray) -> Packed:
         """A column of ids, on the network's device."""
-        offsets = column.offsets.to_numpy().astype(np.int64)
-        values = torch.from_numpy(column.flatten().to_numpy().astype(np.int64))
-        device = next(self.network.parameters()).device
-        return Packed(values, torch.from_numpy(offsets - offsets[0])).to(device)
+        return on_host(column).to(self.device)
+
+
+def on_host(column: pa.ListArray) -> Packed:
+    offsets = column.offsets.to_numpy().astype(np.int64)
+    values = torch.from_numpy(column.flatten().to_numpy().astype(np.int64))
+    return Packed(values, torch.from_numpy(offsets - offsets[0]))

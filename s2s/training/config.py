@@ -112,6 +112,8 @@ class TrainConfig(Augmentation):
     """The metric that ranks checkpoints and stops training: one of `score`'s, or `loss`."""
     valid_every: int = Field(100, ge=1)
     """Steps between validations."""
+    valid_share: float = Field(1, gt=0, le=1)
+    """On a GPU, a validation is put off if validating and saving would pass this share of time."""
     valid_rows: int = Field(2000, ge=1)
     """Validation uses at most this many rows of each language pair, evenly spaced."""
     patience: int = Field(4, ge=1)

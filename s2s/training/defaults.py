@@ -89,6 +89,7 @@ def with_defaults(
         "valid_metric": task.schema.metrics[0] if isinstance(task, Decoding) else LOSS,
         # Validation then takes about a fortieth of the time.
         "valid_every": max(round(40 * valid_tokens / batch_tokens), 100),
+        "valid_share": 1 if "valid_every" in given else 0.1,
     }
     if isinstance(task, Running):  # Smoothing would raise the perplexity.
         fitted |= {"label_smoothing": 0.0}

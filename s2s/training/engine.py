@@ -21,6 +21,7 @@ from torch import Tensor, nn
 
 from s2s.errors import S2SError
 from s2s.training.config import TrainConfig
+from s2s.training.flat import FlatOptimizer
 from s2s.training.optimizers import Optimizer
 from s2s.training.passthrough import deepspeed_config
 from s2s.training.ranks.exchange import SharedGradients
@@ -28,6 +29,8 @@ from s2s.training.ranks.group import Group, start_alone
 from s2s.training.task import Trainable
 
 MOST_STAGES = 3
+FLAT_DEVICES = ("cuda",)
+"""On a CPU, one tensor at a time stays in the cache, and processes share the work out."""
 
 
 @dataclass(frozen=True)
@@ -77,11 +80,20 @@ class Engine:
         if self.stage == 3:
             self._whole = copy.copy(task)
             self._whole.network = copy.deepcopy(task.network).cpu()
-        self.optimizer = optimizer = Optimizer(task.network, config, group)
+        self.flat = (
+            self._device.type in FLAT_DEVICES and not self.stage and FlatOptimizer.suits(config)
+        )
+        """Whether each gradient stays in one place."""
+        self.optimizer = optimizer = (FlatOptimizer if self.flat else Optimizer)(
+            task.network, config, group
+        )
         self._shapes: dict[Tensor, torch.Size] = {p: p.shape for p in optimizer.names}
         self._deepspeed = _import_deepspeed(self._device)
         self._engine = self._initialize(task.network, sharding)
-        self._multiple = group.size  # DeepSpeed takes the mean over processes.
+        self.multiple = group.size
+        """What a gradient must be multiplied by, as DeepSpeed takes the mean over processes."""
+        if self.flat:
+            self._engine.zero_grad = optimizer.zero_grad
         if self.stage:
             self._prepare_zero()
         elif group.size == 1:
@@ -90,7 +102,7 @@ class Engine:
             shared = None if sharding.extra else SharedGradients.of(group, list(optimizer.names))
             add = shared.add if shared else self._engine.allreduce_gradients
             self._engine.allreduce_gradients = self._at_step(add)
-            self._multiple = 1 if shared else group.size
+            self.multiple = 1 if shared else group.size
             optimizer.share_out(in_memory=shared is not None)
 
     def accumulate(
@@ -99,14 +111,14 @@ class Engine:
         """Add the gradient of `weight` times the first result, and return the others."""
         self._engine.train()
         objective, *others = self._engine(compute)
-        self._engine.backward(objective * (weight * self._multiple), scale_wrt_gas=False)
+        self._engine.backward(objective * (weight * self.multiple), scale_wrt_gas=False)
         return tuple(others)
 
     def discard_gradients(self) -> None:
         """At stage 0, where nothing has left this process yet."""
         self._engine.zero_grad()
 
-    def step(self, rate: float, number: int, loss_scale: float) -> float:
+    def step(self, rate: float, number: int, loss_scale: float) -> float | Tensor:
         """Returns the gradient's norm. If that is not finite, nothing has changed."""
         self.optimizer.prepare(rate, number, loss_scale)
         self._engine.step()

@@ -61,8 +61,11 @@ class Trainer:
             run.optimizer_arrays = {}
         self._setup_seconds = hardware.operations().setup_seconds
         self._origin, self._pass_tokens = 0.0, self._updater.pass_tokens
+        self._on_gpu, self._rested_at = hardware.device.type == "cuda", 0.0
+        self._coming: Update | None = None
 
-    def fit(self, epochs: Epochs) -> None:
+    def fit(self, epochs: Epochs, keeps: bool = True) -> None:
+        """Unless it `keeps` its work, it never validates or saves."""
         run, state, schedule = self._run, self._state, self._schedule
         planner: Any = stream_updates if self._config.window else updates
         plan = planner(self._task, epochs, self._config, state.position)
@@ -83,13 +86,17 @@ class Trainer:
                 before = schedule.progress(state)
                 record, stopping = self._step(plan, signals)
                 record |= {"paused": round(paused, 4)} if paused else {}
-                validation = self._validate() if schedule.validation_due(state, before) else None
+                due = schedule.validation_due(state, before, state.seconds >= self._rested_at)
+                validation = self._validate() if due and keeps else None
                 if run:
                     journal.write(state.step, record | (validation.as_log() if validation else {}))
                 paused = 0.0
-                if validation or stopping or state.seconds - saved_at > SECONDS_BETWEEN_SAVES:
+                if keeps and (due or stopping or state.seconds - saved_at > SECONDS_BETWEEN_SAVES):
                     self._save(validation, journal.size if run else 0)
                     saved_at, paused = state.seconds, self._clock() - record["seconds"]
+                    if self._on_gpu:
+                        rest = self._group.numbers(paused)[0][0] / self._config.valid_share
+                        self._rested_at = record["seconds"] + rest
                 if run:
                     done = schedule.progress(state)
                     show(done or 0, display.status(state, record["loss"], done))
@@ -109,11 +116,15 @@ class Trainer:
         """Take one update. Returns its entry for the log, and whether any process must stop."""
         state, schedule, group, updater = self._state, self._schedule, self._group, self._updater
         started, exchanged, scale = time.perf_counter(), group.seconds, state.loss_scale
-        update, rate = next(plan), schedule.rate(state)
+        update, rate = self._coming or next(plan), schedule.rate(state)
         waited = time.perf_counter() - started
         outcome = updater.apply(update, state, rate, schedule.dropout(state))
+        if self._on_gpu:  # While it works.
+            started, self._coming = time.perf_counter(), next(plan)
+            waited += time.perf_counter() - started
+        loss, norm = float(outcome.loss), float(outcome.gradient_norm)
         losses, norms, clocks, stops, limits = group.numbers(
-            outcome.loss, outcome.gradient_norm, self._clock(), len(signals), updater.pass_tokens
+            loss, norm, self._clock(), len(signals), updater.pass_tokens
         )
         if min(limits) < self._pass_tokens:
             self._pass_tokens = updater.pass_tokens = int(min(limits))

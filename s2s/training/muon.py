@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from s2s import ops
@@ -14,19 +15,20 @@ NEWTON_SCHULZ = [(6.9298, -18.4588, 12.9014), (4.0195, -3.602, 0.847), (2.9299, 
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
-    """Move every singular value close to 1, keeping the singular vectors."""
+    """Move every singular value close to 1, keeping the singular vectors. It may be a stack."""
     multiply = ops.active().multiply
-    tall = matrix.shape[0] > matrix.shape[1]
+    tall = matrix.shape[-2] > matrix.shape[-1]
     x = matrix
     for step, (a, b, c) in enumerate(NEWTON_SCHULZ):
-        gram = multiply(x.T, x) if tall else multiply(x, x.T)
-        scale = 1.0
+        x = x.to(ops.active().dtype)  # Once, for its three uses.
+        gram = multiply(x.mT, x) if tall else multiply(x, x.mT)
         if step == 0:
             # The Gram matrix's norm bounds the largest singular value more tightly than x's.
-            scale = (float(gram.norm()) + 1e-30) ** -0.5
-            gram *= scale**2
-        polynomial = multiply(gram, gram).mul_(c * scale).add_(gram, alpha=b * scale)
-        polynomial.diagonal().add_(a * scale)
+            scale = (torch.linalg.matrix_norm(gram, keepdim=True) + 1e-30).rsqrt()
+            gram *= scale.square()
+        polynomial = multiply(gram, gram).mul_(c).add_(gram, alpha=b)
+        polynomial.diagonal(dim1=-2, dim2=-1).add_(a)
+        polynomial = polynomial.mul_(scale) if step == 0 else polynomial
         x = multiply(x, polynomial) if tall else multiply(polynomial, x)
     return x
 
@@ -45,4 +47,9 @@ def look_ahead(gradient: Tensor, mean: Tensor, step: Step) -> Tensor:
 
 def move(matrix: Tensor, direction: Tensor, step: Step) -> None:
     matrix.mul_(1 - step.rate * step.decay)
-    matrix.add_(direction, alpha=-step.rate * 0.2 * math.sqrt(max(matrix.shape)))
+    matrix.add_(direction, alpha=-step.rate * gain(matrix))
+
+
+def gain(matrix: Tensor) -> float:
+    """What makes an orthogonal step as large as a usual one of AdamW's."""
+    return 0.2 * math.sqrt(max(matrix.shape[-2:]))

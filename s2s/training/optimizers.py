@@ -83,7 +83,7 @@ class Optimizer(torch.optim.Optimizer):
         """Before each step. `number` counts from 1, and leaves out skipped steps."""
         self._rate, self._number, self._scale, self._norm = rate, number, loss_scale, None
 
-    def gradient_norm(self) -> float:
+    def gradient_norm(self) -> float | Tensor:
         """This step's, before clipping."""
         if self._norm is None:
             self._norm = self.scaled_norm() / self._scale
@@ -91,7 +91,7 @@ class Optimizer(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
-        if not math.isfinite(norm := self.gradient_norm()):
+        if not math.isfinite(norm := float(self.gradient_norm())):
             return
         config = self.config
         excess = self._scale * (max(norm / config.clip_norm, 1) if config.clip_norm else 1)

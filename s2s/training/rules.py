@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,23 +31,25 @@ class Step:
 Moments = dict[str, Tensor]
 
 
-def _adamw(weight: Tensor, gradient: Tensor, moments: Moments, step: Step) -> None:
+def apply_adamw(
+    weight: Tensor, gradient: Tensor, moments: Moments, step: Step, **more: Any
+) -> None:
     adamw(
         [weight], [gradient], [moments["mean"]], [moments["square"]], [],
-        [weight.new_tensor(step.number - 1)], fused=True, amsgrad=False, maximize=False,
+        [weight.new_full((), step.number - 1)], fused=True, amsgrad=False, maximize=False,
         eps=EPSILON, beta1=step.config.beta1, beta2=step.config.beta2,
-        lr=step.rate, weight_decay=step.decay,
+        lr=step.rate, weight_decay=step.decay, **more,
     )  # fmt: skip
 
 
 def _adamw_scaled(weight: Tensor, gradient: Tensor, moments: Moments, step: Step) -> None:
     # torch's own `grad_scale` writes to the gradient, which other processes may share.
-    _adamw(weight, gradient if step.excess == 1 else gradient / step.excess, moments, step)
+    apply_adamw(weight, gradient if step.excess == 1 else gradient / step.excess, moments, step)
 
 
 def _adam(weight: Tensor, gradient: Tensor, moments: Moments, step: Step) -> None:
     undecayed = Step(step.config, step.rate, 0.0, step.number, 1.0)
-    _adamw(weight, step.gradient(weight, gradient), moments, undecayed)
+    apply_adamw(weight, step.gradient(weight, gradient), moments, undecayed)
 
 
 def _sgd(weight: Tensor, gradient: Tensor, moments: Moments, step: Step) -> None:

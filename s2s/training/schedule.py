@@ -126,10 +126,12 @@ class Schedule:
         epochs = self.config.dropout_epochs
         return self.config.dropout * (min(state.position.epochs / epochs, 1) if epochs else 1)
 
-    def validation_due(self, state: State, progress_before: float | None) -> bool:
+    def validation_due(
+        self, state: State, progress_before: float | None, rested: bool = True
+    ) -> bool:
         before, now = progress_before or 0, self.progress(state) or 0
         closing = any(before < mark <= now for mark in CLOSING_VALIDATIONS)
-        return closing or state.step - state.validated_step >= self.config.valid_every
+        return closing or (rested and state.step - state.validated_step >= self.config.valid_every)
 
     def note_validation(self, state: State, merit: float, loss: float) -> None:
         """Count stalls. The loss matters too, because BLEU sits near zero as a run starts."""

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
+from s2s.ops import Packed
 from s2s.schema import TaskSchema
 from s2s.training.config import TrainConfig
 
@@ -110,6 +111,19 @@ class Loading(Trainable, Protocol):
         self, rows: pa.RecordBatch, config: TrainConfig, draws: Sequence[np.random.Generator]
     ) -> list[np.ndarray]:
         """For each row, augmented by its own draws. Several threads may call this at once."""
+
+
+@runtime_checkable
+class Capturable(Trainable, Protocol):
+    """A task whose `loss` comes in two parts, of which a GPU can capture the second."""
+
+    def sequences(self, rows: pa.RecordBatch) -> list[Packed]:
+        """The ids that the network reads, and last its targets, on the CPU."""
+
+    def loss_of(
+        self, sequences: Sequence[Packed], smoothing: float, dropout: float
+    ) -> tuple[Tensor, Tensor]:
+        """They are on the network's device, and may be `filled` if it `takes_filler`."""
 
 
 @runtime_checkable

@@ -44,9 +44,11 @@ class Sublayer(Block):
         norm, input, output = self._parts
         first = norm if config.norm_place == "before" else None
         if attend:
-            inner = attend(project(x, input, norm=first))
+            inner = attend(project(x, input, norm=first, rounded=True))
         else:
-            inner = project(x, input, norm=first, activation=config.activation, gated=config.gated)
+            inner = project(
+                x, input, norm=first, activation=config.activation, gated=config.gated, rounded=True
+            )
         mostly_zero = not attend and config.activation == "relu"
         x = project(inner, output, dropout=dropout, residual=x, mostly_zero=mostly_zero)
         return x if first else ops.active().normalize(x, norm)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -12,12 +12,14 @@ from s2s.errors import S2SError
 from s2s.models.cache import KeyValueCache
 from s2s.models.seq2seq import (
     Prediction,
+    Room,
     Seq2Seq,
     continuations,
     new_embedding,
     with_prompt_ends,
 )
 from s2s.models.transformer.config import PRESETS, TransformerConfig
+from s2s.models.transformer.fixed import FixedTransformerState
 from s2s.models.transformer.layers import Attention, Stack
 from s2s.ops import Packed
 
@@ -64,6 +66,14 @@ class Transformer(Seq2Seq):
     def start(self) -> "TransformerState":
         return TransformerState(self)
 
+    def start_fixed(self, room: Room) -> FixedTransformerState:
+        return FixedTransformerState(self, room)
+
+    @property
+    def takes_filler(self) -> bool:
+        """The gradient of relative positions comes from the plain form of attention."""
+        return self.config.positions != "relative"
+
     def longest_output(self, source_length: int) -> int | None:
         if self.config.positions != "learned":
             return None
@@ -81,7 +91,10 @@ class Transformer(Seq2Seq):
     def encode(self, sources: Packed) -> list[Tensor]:
         """The sources' keys and values, side by side, for each decoder layer."""
         encoded = self.read_source(sources)
-        return [ops.active().project(encoded, layer.source) for layer in self.decoder.layers]
+        return [
+            ops.active().project(encoded, layer.source, rounded=True)
+            for layer in self.decoder.layers
+        ]
 
     def read(
         self,
@@ -93,6 +106,20 @@ class Transformer(Seq2Seq):
         """Run a stack over whole sequences. `keep` is shown each layer's keys and values."""
         embedded = Packed(self.embedding(tokens.values), tokens.offsets)
         return stack.read(embedded, tokens.positions(), self.dropout_now, source, keep)
+
+    def step(
+        self, tokens: Tensor, positions: Tensor, bias: Tensor | None, outputs: Any, sources: Any
+    ) -> Prediction:
+        """One token for each row. The last two `attend` as a `KeyValueCache` does."""
+        inner, heads = self.config.attention_width, self.config.heads
+
+        def attend_own(number: int, projected: Tensor) -> Tensor:
+            queries, newest = projected.split_with_sizes([inner, 2 * inner], dim=1)
+            return outputs.attend(number, queries, heads, bias, newest)
+
+        attend_source = partial(sources.attend, heads=heads) if sources else None
+        x = self.decoder(self.embedding(tokens), positions, 0.0, attend_own, attend_source)
+        return self.prediction(x)
 
     def prediction(self, x: Tensor) -> Prediction:
         features = x * self.config.width**-0.5 if self.config.scale_output else x
@@ -115,7 +142,7 @@ class Transformer(Seq2Seq):
 def attention_weights(queries: Tensor, memory: Tensor, heads: int) -> Tensor:
     """[heads, queries, keys], for one sequence."""
     keys = memory.chunk(2, dim=1)[0]
-    q, k = (part.unflatten(1, (heads, -1)).transpose(0, 1) for part in (queries, keys))
+    q, k = (part.float().unflatten(1, (heads, -1)).transpose(0, 1) for part in (queries, keys))
     return (q @ k.mT * q.shape[2] ** -0.5).softmax(-1)
 
 
@@ -161,19 +188,10 @@ class TransformerState:
         self._outputs.clear()
 
     def step(self, tokens: Tensor) -> Prediction:
-        model, outputs, sources = self._model, self._outputs, self._sources
-        inner, heads = model.config.attention_width, model.config.heads
         tokens = with_prompt_ends(tokens.to(self._device), self._prompt_ends)
-        positions = outputs.lengths
-        outputs.extend()
-
-        def attend_own(number: int, projected: Tensor) -> Tensor:
-            queries, newest = projected.split_with_sizes([inner, 2 * inner], dim=1)
-            return outputs.attend(number, queries, heads, self._bias, newest)
-
-        attend_source = partial(sources.attend, heads=heads) if sources else None
-        x = model.decoder(model.embedding(tokens), positions, 0.0, attend_own, attend_source)
-        return model.prediction(x)
+        positions = self._outputs.lengths
+        self._outputs.extend()
+        return self._model.step(tokens, positions, self._bias, self._outputs, self._sources)
 
     def select(self, rows: Tensor) -> None:
         for cache in filter(None, [self._sources, self._outputs]):

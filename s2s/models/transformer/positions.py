@@ -9,15 +9,20 @@ from torch import Tensor
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
     """[positions, width]: sines, and then cosines."""
-    count = 1 << int(positions.max()).bit_length()
-    return _sinusoid_table(count, width, positions.device).index_select(0, positions)
+    if not positions.is_cpu:  # To learn the table's size, it would wait for the GPU.
+        return _sinusoids(positions, width)
+    return _sinusoid_table(1 << int(positions.max()).bit_length(), width).index_select(0, positions)
 
 
 @functools.lru_cache(32)
-def _sinusoid_table(count: int, width: int, device: torch.device) -> Tensor:
-    rates = 10000 ** (-torch.arange(0, width, 2, dtype=torch.float64) / width)
-    angles = torch.arange(count)[:, None] * rates
-    return torch.cat([angles.sin(), angles.cos()], dim=1).float().to(device)
+def _sinusoid_table(count: int, width: int) -> Tensor:
+    return _sinusoids(torch.arange(count), width, torch.float64).float()
+
+
+def _sinusoids(positions: Tensor, width: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    rates = 10000 ** (-torch.arange(0, width, 2, dtype=dtype, device=positions.device) / width)
+    angles = positions[:, None] * rates
+    return torch.cat([angles.sin(), angles.cos()], dim=1)
 
 
 def relative_buckets(buckets: int, distance: int, causal: bool) -> Tensor:

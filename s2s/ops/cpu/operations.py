@@ -72,6 +72,7 @@ class CpuOperations(Operations):
         dropout: float = 0.0,
         residual: Tensor | None = None,
         mostly_zero: bool = False,
+        rounded: bool = False,
     ) -> Tensor:
         if not (torch.is_grad_enabled() or dropout or gated):
             if (packed := self._packed.get((linear, norm))) is None:

@@ -11,12 +11,14 @@ from s2s.errors import S2SError
 from s2s.models import PRESETS
 from s2s.models.seq2seq import Seq2Seq
 from s2s.models.transformer.config import PRESETS as TRANSFORMERS
+from s2s.ops import Packed
 from s2s.search.ngram import is_ngram
 from s2s.store.artifact import Artifact
 from s2s.tasks.lm.decodable import DecodableLm, Scorer
 from s2s.tasks.lm.scoring import NetworkScorer
-from s2s.tasks.network import NetworkTask
+from s2s.tasks.network import NetworkTask, on_host
 from s2s.training.config import TrainConfig
+from s2s.training.streams import STREAM
 from s2s.training.task import Sizes
 
 # Gradients fade within a few dozen steps, and a carried state reaches further back at no cost.
@@ -100,17 +102,32 @@ class LanguageModel(NetworkTask, DecodableLm):
         return Sizes(lengths, lengths, lengths)
 
     def loss(self, rows: pa.RecordBatch, smoothing: float, dropout: float) -> tuple[Tensor, Tensor]:
-        lines = self.packed(rows["text_ids"])
-        self.network.dropout = dropout
-        previous, state = lines.shifted(self.tokenizer.eos_id), self.network.first_state(len(lines))
-        prediction = self.network.read_on(previous, state)[0]
-        return prediction.loss(lines.values, smoothing, self.network.candidates)
+        return self.loss_of(
+            [each.to(self.device) for each in self.sequences(rows)], smoothing, dropout
+        )
+
+    def sequences(self, rows: pa.RecordBatch) -> list[Packed]:
+        """What is read and what is predicted, of lines or of windows of running text."""
+        text = on_host(rows["text_ids"])
+        if STREAM in rows.schema.names:
+            return [text.without_last(), text.without_first()]
+        return [text.shifted(self.tokenizer.eos_id), text]
+
+    def loss_of(
+        self, sequences: Sequence[Packed], smoothing: float, dropout: float
+    ) -> tuple[Tensor, Tensor]:
+        state = self.network.first_state(len(sequences[0]))
+        return self._loss_after(state, sequences, smoothing, dropout)[:2]
 
     def loss_onwards(
         self, rows: pa.RecordBatch, state: Tensor, smoothing: float, dropout: float
     ) -> tuple[Tensor, Tensor, Tensor]:
-        windows = self.packed(rows["text_ids"])
-        self.network.dropout = dropout
-        prediction, state = self.network.read_on(windows.without_last(), state)
-        targets = windows.without_first().values
-        return *prediction.loss(targets, smoothing, self.network.candidates), state
+        sequences = [each.to(self.device) for each in self.sequences(rows)]
+        return self._loss_after(state, sequences, smoothing, dropout)
+
+    def _loss_after(
+        self, state: Tensor, sequences: Sequence[Packed], smoothing: float, dropout: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        (previous, targets), self.network.dropout = sequences, dropout
+        prediction, state = self.network.read_on(previous, state)
+        return *prediction.loss(targets.values, smoothing, self.network.candidates), state

@@ -11,11 +11,12 @@ from torch import Tensor
 
 from s2s.errors import S2SError
 from s2s.models.seq2seq import Seq2Seq
+from s2s.ops import Packed
 from s2s.schema import schema_of
 from s2s.store.artifact import Artifact
 from s2s.store.settings import Settings
 from s2s.tasks.decoding import TextOptions
-from s2s.tasks.network import NetworkTask
+from s2s.tasks.network import NetworkTask, on_host
 from s2s.tasks.translate.decoder import Decoder
 from s2s.tasks.translate.options import DecodeOptions
 from s2s.text.tokenizer import base_language
@@ -104,11 +105,19 @@ class Translation(NetworkTask):
         return Sizes(targets, sources + targets, np.maximum(sources, targets))
 
     def loss(self, rows: pa.RecordBatch, smoothing: float, dropout: float) -> tuple[Tensor, Tensor]:
-        sources, targets = (self.packed(rows[name]) for name in self.columns)
-        self.network.dropout = dropout
-        return self.network(
-            sources, targets.shifted(self.tokenizer.bos_id), targets.values, smoothing
+        return self.loss_of(
+            [each.to(self.device) for each in self.sequences(rows)], smoothing, dropout
         )
+
+    def sequences(self, rows: pa.RecordBatch) -> list[Packed]:
+        sources, targets = (on_host(rows[name]) for name in self.columns)
+        return [sources, targets.shifted(self.tokenizer.bos_id), targets]
+
+    def loss_of(
+        self, sequences: Sequence[Packed], smoothing: float, dropout: float
+    ) -> tuple[Tensor, Tensor]:
+        (sources, previous, targets), self.network.dropout = sequences, dropout
+        return self.network(sources, previous, targets.values, smoothing)
 
     def rows_of(self, texts: list[str], target_lang: str | None) -> dict[str, list[Any]]:
         sources, targets = ({pair[side] for pair in self.pairs} for side in (0, 1))

@@ -1,0 +1,1 @@
+"""The operations on an NVIDIA GPU: cuBLAS for the products, and Triton for what lies between."""

@@ -1,0 +1,50 @@
+"""One-off work: compiling kernels, which are kept under $S2S_CACHE, and capturing CUDA graphs."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+
+from s2s.store.cache import cache_folder
+
+_seconds = _began = 0.0
+
+
+def setup_seconds() -> float:
+    return _seconds
+
+
+def _begin(**_: Any) -> None:
+    global _began
+    _began = time.perf_counter()
+
+
+def _end(**_: Any) -> None:
+    global _seconds
+    _seconds += time.perf_counter() - _began
+
+
+triton.knobs.runtime.jit_cache_hook, triton.knobs.runtime.jit_post_compile_hook = _begin, _end
+os.environ.setdefault("TRITON_CACHE_DIR", str(cache_folder().absolute() / "kernels" / "triton"))
+
+
+class Recorder:
+    """Turns functions into graphs that share their memory, and so must run one at a time."""
+
+    def __init__(self) -> None:
+        self._stream, self._pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+
+    def record(self, function: Callable[[], object]) -> Callable[[], None]:
+        global _seconds
+        before, began, graph = _seconds, time.perf_counter(), torch.cuda.CUDAGraph()
+        with torch.cuda.stream(self._stream):
+            graph.capture_begin(self._pool, capture_error_mode="thread_local")
+            try:
+                function()
+            finally:
+                graph.capture_end()
+        _seconds = before + time.perf_counter() - began
+        return graph.replay
