@@ -1,6 +1,6 @@
 """One side of decode_speed.py, in its own process: reads a job as JSON, and prints its results.
 
-Each side is timed from text to text, with its model loaded and warm.
+Each side is timed from text to text, with its model loaded and warm. `gpu/run.py` uses it too.
 """
 
 import json
@@ -13,11 +13,18 @@ import sacrebleu
 
 from s2s.text.tokenizer import Tokenizer
 
+COMPUTE_TYPES = {"fp32": "float32", "fp16": "float16"}
+
+
+def longest_output(sources):
+    """s2s's own limit, so that an output that never ends costs a peer no more than it must."""
+    return 2 * max(map(len, sources)) + 10
+
 
 def ours(job, settings):
     import s2s
 
-    model = s2s.load(job["model"], precision=job["precision"], device="cpu")
+    model = s2s.load(job["model"], precision=job["precision"], device=job["device"])
     return lambda lines: model.decode(lines, prefix=job["prefix"] or None, **settings)
 
 
@@ -28,7 +35,8 @@ def peer(job, settings):
     tokens = json.loads((folder / "shared_vocabulary.json").read_text())
     translator = ctranslate2.Translator(
         str(folder),
-        compute_type={"fp32": "float32"}.get(job["precision"], job["precision"]),
+        device=job["device"],
+        compute_type=COMPUTE_TYPES.get(job["precision"], job["precision"]),
         inter_threads=settings["workers"],
         intra_threads=settings["threads"],
     )
@@ -40,6 +48,7 @@ def peer(job, settings):
             beam_size=settings["beam"],
             max_batch_size=settings["batch_tokens"],
             batch_type="tokens",
+            max_decoding_length=longest_output(sources),
         )
         return tokenizer.decode([[ids[token] for token in r.hypotheses[0]] for r in results])
 
@@ -48,9 +57,14 @@ def peer(job, settings):
 
 
 def measure(job, settings):
-    decode, lines = {"s2s": ours, "peer": peer}[job["side"]](job, settings), job["lines"]
-    decode(lines[:8])
-    outputs, seconds = [], []
+    return timed({"s2s": ours, "peer": peer}[job["side"]](job, settings), job)
+
+
+def timed(decode, job):
+    lines, outputs, seconds = job["lines"], [], []
+    warm = lines[: job["warm_lines"]]
+    for batch in [[line] for line in warm] if job["singly"] else [warm]:
+        decode(batch)
     for batch in [[line] for line in lines] if job["singly"] else [lines] * job["passes"]:
         started = time.perf_counter()
         found = decode(batch)

@@ -41,6 +41,7 @@ class Benchmark:
             "side": side, "model": str(self.models[side]), "settings": settings, "singly": singly,
             "lines": sources, "references": references, "prefix": self.options.prefix,
             "precision": precision, "passes": 1 if precision == "fp32" else self.options.passes,
+            "device": "cpu", "warm_lines": 8,
         }  # fmt: skip
         done = subprocess.run(
             [sys.executable, Path(__file__).with_name("decode_once.py")],

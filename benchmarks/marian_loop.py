@@ -1,4 +1,4 @@
-"""The peer of `train_speed.py`: transformers' Marian model in a tuned PyTorch loop.
+"""The peer of `train_speed.py` and `gpu/run.py`: transformers' Marian model in a tuned loop.
 
 Batches are sorted by length, Adam is fused, and glibc keeps its freed memory. It prints JSON.
 """
@@ -7,10 +7,12 @@ import argparse
 import ctypes
 import json
 import time
+from collections.abc import Callable
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import MarianConfig, MarianMTModel
 
@@ -36,13 +38,13 @@ def sorted_batches(dataset: Artifact, batch_tokens: int) -> list[list[list[list[
         numbers = target[order].cumsum() // batch_tokens
         return np.split(order, np.nonzero(np.diff(numbers))[0] + 1)
 
-    def padded(batches: list[np.ndarray]) -> int:
+    def cells(batches: list[np.ndarray]) -> int:
         return sum(len(rows) * (source[rows].max() + target[rows].max()) for rows in batches)
 
     zigzag = np.where(target % 2, source, -source)
     keys = [(source, target), (target, source), (zigzag, target), (source - target, longest)]
     keys += [(np.where(target // n % 2, source, -source), target // n) for n in (2, 3, 4)]
-    batches = min((cut(np.lexsort(key)) for key in keys), key=padded)
+    batches = min((cut(np.lexsort(key)) for key in keys), key=cells)
     order = np.random.default_rng(0).permutation(len(batches))
     return [[[side[row] for row in batches[i]] for side in sides] for i in order]
 
@@ -70,6 +72,61 @@ def build(preset: str, tokenizer: Tokenizer, attention: str) -> MarianMTModel:
     return MarianMTModel(config).train()
 
 
+def padded(rows: list[list[int]]) -> Tensor:
+    return pad_sequence([torch.tensor(ids) for ids in rows], batch_first=True, padding_value=PAD)
+
+
+def smoothed_loss(logits: Tensor, target: Tensor) -> Tensor:
+    return F.cross_entropy(
+        logits.flatten(0, 1), target.flatten(), ignore_index=PAD, label_smoothing=0.1
+    )
+
+
+def updater(
+    model: MarianMTModel, device: str, precision: str, compiled: bool = False
+) -> Callable[[Tensor, Tensor], Tensor]:
+    """A function that takes one update, and returns its loss without waiting for the device.
+
+    `precision` is fp32, bf16 (by autocast), or masters: bf16 weights that follow an fp32 copy.
+    """
+    trained = [p for p in model.to(device).parameters() if p.requires_grad]
+    masters, find_loss = trained, smoothed_loss
+    if precision == "masters":
+        masters = [parameter.detach().clone() for parameter in trained]
+        for master in masters:
+            master.grad = torch.zeros_like(master)
+        model.bfloat16()
+    if compiled:
+        find_loss = torch.compile(smoothed_loss, dynamic=True)
+        for layer in [*model.model.encoder.layers, *model.model.decoder.layers]:
+            layer.compile(dynamic=True)
+    optimizer = torch.optim.AdamW(masters, lr=1e-4, betas=(0.9, 0.98), fused=True)
+
+    def update(source: Tensor, target: Tensor) -> Tensor:
+        source, target = (side.to(device, non_blocking=True) for side in (source, target))
+        previous = F.pad(target[:, :-1], (1, 0), value=model.config.decoder_start_token_id)
+        mask = source != PAD
+        if source.is_cuda:  # transformers reads a mask of two dimensions on the host.
+            dtype = torch.float32 if precision == "fp32" else torch.bfloat16
+            mask = mask[:, None, None].to(dtype).log()
+        with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16"):
+            logits = model(source, attention_mask=mask, decoder_input_ids=previous).logits
+            loss = find_loss(logits, target)
+        loss.backward()
+        if masters is not trained:
+            torch._foreach_copy_([m.grad for m in masters], [p.grad for p in trained])
+        torch.nn.utils.clip_grad_norm_(masters, 1.0)
+        optimizer.step()
+        with torch.no_grad():
+            if masters is not trained:
+                torch._foreach_copy_(trained, masters)
+            for parameter in trained:
+                parameter.grad = None
+        return loss.detach()
+
+    return update
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset")
@@ -84,26 +141,13 @@ def main() -> None:
 
     dataset = Artifact.open(options.dataset)
     model = build(options.model, Tokenizer.load(dataset.path), options.attention)
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(trained, lr=1e-4, betas=(0.9, 0.98), fused=True)
+    update = updater(model, "cpu", options.precision)
     batches = sorted_batches(dataset, options.batch_tokens)
     tokens, seconds = 0, 0.0
     for step in range(WARMUP_STEPS + options.steps):
-        source, target = (
-            pad_sequence([torch.tensor(ids) for ids in side], batch_first=True, padding_value=PAD)
-            for side in batches[step % len(batches)]
-        )
+        source, target = map(padded, batches[step % len(batches)])
         started = time.perf_counter()
-        previous = F.pad(target[:, :-1], (1, 0), value=model.config.decoder_start_token_id)
-        with torch.autocast("cpu", torch.bfloat16, enabled=options.precision == "bf16"):
-            logits = model(source, attention_mask=source != PAD, decoder_input_ids=previous).logits
-            loss = F.cross_entropy(
-                logits.flatten(0, 1), target.flatten(), ignore_index=PAD, label_smoothing=0.1
-            )
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(trained, 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
+        update(source, target)
         if step >= WARMUP_STEPS:
             seconds += time.perf_counter() - started
             tokens += int((target != PAD).sum())
