@@ -29,8 +29,8 @@ def active() -> Operations:
 @contextmanager
 def using(operations: Operations) -> Iterator[None]:
     token = _active.set(operations)
-    operations.activate()
     try:
-        yield
+        with operations.settings():
+            yield
     finally:
         _active.reset(token)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Literal
 
@@ -44,8 +45,9 @@ class Operations:
         self.dropout_share: Tensor | None = None
         """Where work is captured: a number on the device, which multiplies every dropout rate."""
 
-    def activate(self) -> None:
-        """Set whatever torch keeps globally."""
+    def settings(self) -> AbstractContextManager[None]:
+        """Holds whatever torch keeps globally, while these operations are in use."""
+        return nullcontext()
 
     def recorder(self) -> Record | None:
         """If these operations can be captured. What one recorder returns must run one at a time."""

@@ -19,8 +19,8 @@ def tuned(request, device):
 
     torch.manual_seed(0)
     operations = CudaOperations(request.param, device)
-    operations.activate()
-    return operations
+    with operations.settings():
+        yield operations
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 """The operations on a GPU. None waits for it, so a whole pass can be captured as a graph."""
 
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -27,9 +28,15 @@ class CudaOperations(Operations):
         self._spans: list[tuple[Tensor, Tensor, Hashable, attention.Spans]] = []
         self._passed: tuple[Tensor | None, Tensor | None] = None, None
 
-    def activate(self) -> None:
-        torch.backends.cuda.matmul.allow_tf32 = self._tf32
-        torch.backends.cudnn.allow_tf32 = self._tf32 or self.dtype != torch.float32
+    @contextmanager
+    def settings(self) -> Iterator[None]:
+        products, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        before, coarse = (products.allow_tf32, cudnn.allow_tf32), self.dtype != torch.float32
+        products.allow_tf32, cudnn.allow_tf32 = self._tf32, self._tf32 or coarse
+        try:
+            yield
+        finally:
+            products.allow_tf32, cudnn.allow_tf32 = before
 
     def setup_seconds(self) -> float:
         return jit.setup_seconds()
