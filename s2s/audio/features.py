@@ -20,12 +20,15 @@ FLOOR = 1e-6
 SPREAD = 3.0
 """About the deviation of a log-energy of speech."""
 RUNNING_FRAMES = 600
+_CPU = torch.device("cpu")
+_PLANNED_FRAMES = 64
+"""A GPU plans a transform for each number of frames, so that is made a multiple of this."""
 
 
 class Features:
-    def __init__(self, settings: FeatureSettings) -> None:
+    def __init__(self, settings: FeatureSettings, device: torch.device = _CPU) -> None:
         self.settings, kind = settings, settings.features
-        self._window = torch.hann_window(settings.window)
+        self._window = torch.hann_window(settings.window).to(device)
         scale = {"norm": "slaney", "mel_scale": "slaney"} if kind == "whisper" else {}
         rate, bins = settings.sample_rate, settings.span // 2 + 1
         self._filters = self._cosines = None
@@ -33,9 +36,9 @@ class Features:
             with warnings.catch_warnings(action="ignore"):  # An empty filter gives a constant.
                 self._filters = audio.melscale_fbanks(
                     bins, 0.0, rate / 2, settings.bands, rate, **scale
-                )
+                ).to(device)
         if kind == "mfcc":
-            self._cosines = audio.create_dct(settings.cepstra, settings.bands, "ortho")
+            self._cosines = audio.create_dct(settings.cepstra, settings.bands, "ortho").to(device)
 
     def __call__(self, samples: Tensor) -> Tensor:
         """[frames, frame_size] for samples at the settings' rate."""
@@ -56,12 +59,15 @@ class Features:
             samples = F.pad(samples, (0, least - len(samples)))
         if settings.features == "waveform":
             return samples[:, None]
+        count = int(self.count(np.array(len(samples))))
+        if not samples.is_cpu and not whisper:
+            samples = F.pad(samples, (0, -count % _PLANNED_FRAMES * settings.hop))
         spectrum = audio.spectrogram(
             samples, 0, self._window, settings.span, settings.hop, settings.window,
             power=None, normalized=False, center=whisper,
         ).T  # fmt: skip
         power = spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag)
-        power = power[:-1] if whisper else power
+        power = power[:-1] if whisper else power[:count]
         return power if self._filters is None else power @ self._filters
 
     def frames(self, energies: Tensor) -> Tensor:
@@ -86,36 +92,13 @@ class Features:
 
 
 @functools.lru_cache(8)
-def features_of(settings: FeatureSettings) -> Features:
-    return Features(settings)
+def features_of(settings: FeatureSettings, device: torch.device = _CPU) -> Features:
+    return Features(settings, device)
 
 
 def without_running_mean(logs: Tensor) -> Tensor:
     """Each frame, less the mean of the last RUNNING_FRAMES up to it."""
-    sums = logs.double().cumsum(0)
+    sums = logs.T.cumsum(1, dtype=torch.float64).T  # A GPU sums down columns slowly.
     sums[RUNNING_FRAMES:] -= sums[:-RUNNING_FRAMES].clone()
-    counts = torch.arange(1, len(logs) + 1).clamp(max=RUNNING_FRAMES)
+    counts = torch.arange(1, len(logs) + 1, device=logs.device).clamp(max=RUNNING_FRAMES)
     return logs - (sums / counts[:, None]).float()
-
-
-class FeatureStream:
-    """For features whose normalisation is running, or none: the same frames from any chunks."""
-
-    def __init__(self, features: Features) -> None:
-        self._features, self._settings = features, features.settings
-        self._samples, self._started = torch.empty(0), False
-        self._logs = torch.empty(0, self._settings.frame_size)
-
-    def feed(self, samples: Tensor, last: bool = False) -> Tensor:
-        """The frames that these samples complete."""
-        held, settings = torch.cat([self._samples, samples]), self._settings
-        if len(held) < settings.span and (self._started or not last):
-            self._samples = held
-            return self._logs[:0]
-        logs = self._features.logarithms(self._features.energies(held))
-        self._samples, self._started = held[len(logs) * settings.hop :], True
-        if settings.normalize == "none":
-            return logs
-        known = torch.cat([self._logs, logs])
-        self._logs = known[-RUNNING_FRAMES:]
-        return without_running_mean(known)[-len(logs) :]

@@ -5,7 +5,7 @@ import torch
 import torchaudio
 
 from s2s.audio.augment import augmented
-from s2s.audio.features import FLOOR, SPREAD, Features, FeatureStream
+from s2s.audio.features import FLOOR, SPREAD, Features
 from s2s.audio.recording import Recording
 from s2s.audio.resample import Resampler, resample
 from s2s.audio.settings import Augmentation, FeatureSettings
@@ -54,14 +54,6 @@ def test_silence_full_scale_and_scraps_give_finite_float32_frames(kind):
 def test_loudness_does_not_change_the_frames(normalize):
     made = features(normalize=normalize)
     assert (made(CLIP) - made(CLIP * 3)).abs().mean() < 0.01
-
-
-@pytest.mark.parametrize("chunk", [321, 8160])
-def test_a_stream_gives_the_frames_of_the_whole_clip(chunk):
-    made, long = features(normalize="running"), CLIP.repeat(7)
-    stream = FeatureStream(made)
-    found = [*map(stream.feed, long.split(chunk)), stream.feed(long[:0], last=True)]
-    torch.testing.assert_close(torch.cat(found), made(long), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("rate", [8000, 11_025, 16_000, 44_100, 48_000])

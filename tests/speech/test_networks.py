@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from s2s.errors import S2SError
 from s2s.models import FAMILIES, PRESETS
 from s2s.models.rnn.cells import Cell
-from s2s.models.speech.frames import Past, centred, windows
+from s2s.models.speech.frames import centred, windows
 from s2s.ops import Packed
 from s2s.tasks.asr.ctc_loss import ctc_loss, frames_needed
 
@@ -37,20 +37,6 @@ def test_a_short_clip_alone_and_beside_long_ones(preset):
     for clip, found in zip(clips, together.split(together.values), strict=True):
         alone = model.encode(Packed.joining([clip])).values
         torch.testing.assert_close(found, alone, atol=1e-4, rtol=0)
-
-
-@torch.no_grad()
-def test_streams_give_the_whole_result_from_a_bounded_cache():
-    model = network("conformer-streaming-tiny", layers=2, context=8)
-    clips, memories, found, held = torch.randn(2, 240, 80), [{}, {}], [[], []], []
-    for first, second in zip(clips[0].split(12), clips[1].split([4, 20] * 10), strict=True):
-        encoded = model.encode(Packed.joining([first, second]), Past(memories))
-        for parts, part in zip(found, encoded.split(encoded.values), strict=True):
-            parts.append(part)
-        held.append(sum(rows.numel() for rows in memories[0].values()))
-    whole = model.encode(Packed.joining(clips.unbind())).values
-    torch.testing.assert_close(torch.cat([*found[0], *found[1]]), whole, atol=1e-4, rtol=0)
-    assert len(set(held[3:])) == 1
 
 
 @pytest.mark.parametrize(("size", "stride", "dilation"), [(3, 2, 1), (5, 1, 2), (7, 4, 1)])

@@ -24,6 +24,7 @@ from s2s.stages.decode_outputs import Printout
 from s2s.stages.records_audio import AudioRecords
 from s2s.store.shards import read_table
 from s2s.tasks.asr import passes, recognizer
+from s2s.tasks.asr.pool import Cursor, Pool
 from s2s.tasks.asr.transcript import Transcript
 
 TEXT = "cat ant ant eel dog bee"
@@ -227,14 +228,33 @@ def test_a_live_stream_gives_the_files_text_for_any_chunks(kind, request):
     assert listener.open(8000).finish().text == ""
 
 
+@pytest.mark.parametrize("kind", ["model", "live_model"])
+def test_a_live_stream_refuses_bad_samples_and_can_be_closed(kind, request):
+    listener = request.getfixturevalue(kind).listener()
+    listener.warm(2)
+    good, closed = listener.open(RATE), listener.open(RATE)
+    for bad in (np.nan, -np.inf, 1e30):
+        with pytest.raises(S2SError, match="finite samples"):
+            good.feed(np.array([0, bad]))
+    for stream in (good, closed):
+        stream.feed(say("ant bee"))
+    listener.advance([closed, good])
+    closed.close()
+    listener.advance([closed, good])
+    assert good.finish().text == "ant bee"
+    with pytest.raises(S2SError, match="was closed"):
+        closed.finish()
+
+
 def test_a_network_that_streams_gives_what_it_gave_in_training(live_model):
     task, samples = live_model.task, torch.from_numpy(say(sentence(100, 4)))
     own = live_model.decoder({"beam": 1}).recognizer
     track = own.track(recognizer.Collector())
     with live_model.computing():
         whole = task.network.log_probs(task.network.encode(task.joined([task.features(samples)])))
+        pool, cursor = Pool(task.network), Cursor()
         for piece in track.cut(samples, last=True):
-            passes.encode(task.network, [piece])
+            pool.encode([(cursor, piece)])
             track.accept(piece)
     np.testing.assert_allclose(track.sink.finish(), whole.values, atol=1e-3)
 

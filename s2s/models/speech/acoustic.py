@@ -10,7 +10,7 @@ from s2s import ops
 from s2s.audio.settings import FeatureSettings
 from s2s.models.network import Network
 from s2s.models.seq2seq import Seq2Seq
-from s2s.models.speech.frames import Past
+from s2s.models.speech.past import Past
 from s2s.ops import Packed
 
 
@@ -37,7 +37,7 @@ class Acoustic(Network, ABC):
     def encode(self, frames: Packed, past: Past | None = None) -> Packed:
         """[encoded frames, width] from [frames, frame_size], of which any `tail` is a part.
 
-        With a `past`, each sequence goes on from its own, and is a multiple of `stride` long.
+        A `past` says whose the frames are, in place of the offsets, which then mean nothing.
         """
 
     def encoded_lengths(self, frames: np.ndarray) -> np.ndarray:

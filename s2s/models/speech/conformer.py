@@ -5,7 +5,7 @@ Layer norm stands in for batch norm, so that no clip's result depends on another
 """
 
 import math
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar, Self
 
 import torch
@@ -17,7 +17,8 @@ from s2s import ops
 from s2s.audio.settings import SpectralSettings
 from s2s.models.network import Block
 from s2s.models.speech.acoustic import Acoustic
-from s2s.models.speech.frames import Past, new_filters
+from s2s.models.speech.frames import new_filters
+from s2s.models.speech.past import Past
 from s2s.models.speech.spectral import Spectral
 from s2s.models.transformer import Transformer
 from s2s.models.transformer.config import TransformerConfig
@@ -84,10 +85,11 @@ class Convolution(Block):
 
     def compute(self, x: Tensor, offsets: Tensor, past: Past | None, dropout: float) -> Tensor:
         operations = ops.active()
-        new = Packed(F.glu(operations.project(x, self.input, norm=self.norm)), offsets)
-        known = past.before(new, self, self.before) if past else new
-        y = operations.convolve(known.values, known.offsets, self.filters[:, 0], self.before)
-        y = Packed(y, known.offsets).lasts(new) if past else y
+        y, filters = F.glu(operations.project(x, self.input, norm=self.norm)), self.filters[:, 0]
+        if past:
+            y = past.convolve(self, y, filters)
+        else:
+            y = operations.convolve(y, offsets, filters, self.before)
         y = F.silu(operations.normalize(y, self.inner_norm))
         return operations.project(y, self.output, dropout=dropout, residual=x)
 
@@ -147,14 +149,15 @@ class Conformer(Acoustic):
             frames = layer(frames, past)
         operations, offsets, dropout = ops.active(), frames.offsets, self.dropout_now
         x = operations.normalize(operations.project(frames.values, self.input), self.input_norm)
-        config, bias = self.config, self._distance_bias().to(x.device)
+        config = self.config
+        bias = _distance_bias(config.heads, config.context, self.streams, x.device)
 
         def attend(layer: Layer, projected: Tensor) -> Tensor:
             queries, new = projected.split([config.width, 2 * config.width], dim=1)
-            known = Packed(new, offsets)
-            known = past.before(known, layer, config.context, zeros=False) if past else known
-            layout = offsets, known.offsets, config.heads, config.streaming, bias
-            return ops.active().attend(queries, known.values, *layout)
+            if past:
+                return past.attend(layer, queries, new, config.context, config.heads, bias)
+            layout = offsets, offsets, config.heads, config.streaming, bias
+            return ops.active().attend(queries, new, *layout)
 
         for layer in self.layers:
             x = layer.first(x, None, dropout)
@@ -163,11 +166,13 @@ class Conformer(Acoustic):
             x = operations.normalize(layer.second(x, None, dropout), layer.norm)
         return Packed(x, offsets)
 
-    def _distance_bias(self) -> Tensor:
-        """A head's slope is from a half down to the inverse of `context`, for each frame."""
-        heads, reach = self.config.heads, self.config.context + 1
-        slopes = torch.logspace(-1, -math.log2(reach), heads, base=2)
-        bias = -slopes[:, None] * torch.arange(-reach, reach + 1).abs()
-        if self.streams:
-            bias[:, 0] = HIDDEN
-        return bias
+
+@cache
+def _distance_bias(heads: int, context: int, streams: bool, device: torch.device) -> Tensor:
+    """A head's slope is from a half down to the inverse of `context`, for each frame."""
+    reach = context + 1
+    slopes = torch.logspace(-1, -math.log2(reach), heads, base=2)
+    bias = -slopes[:, None] * torch.arange(-reach, reach + 1).abs()
+    if streams:
+        bias[:, 0] = HIDDEN
+    return bias.to(device)

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from s2s import ops
 from s2s.audio.settings import SpectralSettings
 from s2s.models.speech.acoustic import Acoustic
-from s2s.models.speech.frames import FrameBlock, Past, centred, new_filters, windows
+from s2s.models.speech.frames import FrameBlock, centred, new_filters, windows
+from s2s.models.speech.past import Past
 from s2s.ops import Packed
 from s2s.store.settings import Sizes
 

@@ -1,34 +1,14 @@
-"""Operations along time on packed frames, and what a stream remembers for them."""
+"""Operations along time on packed frames."""
 
-from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
 from s2s.models.network import Block
 from s2s.ops import Packed
-
-Memory = dict[Hashable, Tensor]
-"""One stream's last rows, for each layer that looks back. It starts empty."""
-
-
-class Past:
-    """The memories of the streams that are encoded together."""
-
-    def __init__(self, memories: Sequence[Memory]) -> None:
-        self._memories = memories
-
-    def before(self, frames: Packed, layer: Hashable, rows: int, zeros: bool = True) -> Packed:
-        """Each sequence after the `rows` that came before it. A stream starts from `zeros`."""
-        first = frames.values.new_zeros(rows * zeros, frames.values.shape[1])
-        pairs = zip(self._memories, frames.split(frames.values), strict=True)
-        parts = [torch.cat([memory.get(layer, first), new]) for memory, new in pairs]
-        for memory, part in zip(self._memories, parts, strict=True):
-            memory[layer] = part[max(len(part) - rows, 0) :]
-        return Packed.joining(parts)
 
 
 class FrameBlock(Block):

@@ -15,7 +15,7 @@ from s2s.models.rnn.cells import Cell
 from s2s.models.rnn.steps import Steps
 from s2s.models.speech.acoustic import Acoustic
 from s2s.models.speech.convolutional import Convolution
-from s2s.models.speech.frames import Past
+from s2s.models.speech.past import Past
 from s2s.models.speech.spectral import Spectral
 from s2s.ops import Packed
 from s2s.ops.recurrence import CellKind

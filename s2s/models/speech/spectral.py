@@ -3,7 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from s2s.models.speech.frames import FrameBlock, Past, centred, windows
+from s2s.models.speech.frames import FrameBlock, centred, windows
+from s2s.models.speech.past import Past
 from s2s.ops import Packed
 
 
@@ -28,15 +29,11 @@ class Spectral(FrameBlock):
     def compute(
         self, values: Tensor, offsets: Tensor, past: Past | None = None
     ) -> tuple[Tensor, Tensor]:
-        frames, size, stride, padding = (
-            Packed(values, offsets),
-            self.size,
-            self.stride,
-            self.padding,
-        )
+        size, stride = self.size, self.stride
         if past:
-            frames, padding = past.before(frames, self, padding[0]), (0, 0)
-        taken = windows(frames, size[0], stride[0], padding)
+            taken = Packed(past.windows(self, values, size[0], stride[0]), offsets)
+        else:
+            taken = windows(Packed(values, offsets), size[0], stride[0], self.padding)
         # Both are channels-last in memory.
         x = taken.values.unflatten(1, (size[0], -1, self.inputs)).permute(0, 3, 1, 2)
         filters = self.filters.weight.unflatten(1, (*size, self.inputs)).permute(0, 3, 1, 2)

@@ -13,7 +13,7 @@ from s2s import ops
 from s2s.audio.settings import FeatureSettings
 from s2s.models.network import Block
 from s2s.models.speech.acoustic import Acoustic
-from s2s.models.speech.frames import Past
+from s2s.models.speech.past import Past
 from s2s.models.speech.strided import strided_windows
 from s2s.models.transformer.config import TransformerConfig
 from s2s.models.transformer.layers import Stack

@@ -8,11 +8,13 @@ order.
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
+from functools import cache
 from itertools import chain, islice
 
 from s2s.audio.recording import Recording
 from s2s.models.speech.acoustic import Acoustic
 from s2s.search.workers import MAX_WORKERS, MIN_ROWS, together, worker_count
+from s2s.tasks.asr.pool import Cursor, Pool
 from s2s.tasks.asr.tracks import Piece, Track, encode
 
 PASS_SECONDS = {"cpu": 20, "cuda": 400}
@@ -35,10 +37,11 @@ def heard[T](
 
     seconds = PASS_SECONDS[network.output.weight.device.type]
     passes = _passes(_pieces(recordings), seconds * network.config.sample_rate)
+    pool, cursor = cache(lambda: Pool(network)), Cursor()
     with closing(in_parallel(work, passes)) as done:
         for piece, found in chain.from_iterable(done):
             if network.streams and not piece.whole:
-                encode(network, [piece])
+                pool().encode([(cursor := cursor if piece.start else Cursor(), piece)])
             yield from found or accepted(piece)
 
 

@@ -135,7 +135,7 @@ class CtcRecognizer:
 
     def track(self, sink: Sink) -> Track:
         kind = StreamingTrack if self.network.streams else WindowTrack
-        return kind(self.network, self._model.features, self._layout, self._model.blank, sink)
+        return kind(self.network, self._layout, self._model.blank, sink)
 
     def transcript(self, track: Track) -> Transcript:
         """Of a recording that the search has had all of."""

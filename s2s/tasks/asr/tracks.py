@@ -1,7 +1,8 @@
 """One recording's way through an acoustic network, in pieces of bounded size.
 
 A track cuts samples into pieces. `encode` takes the pieces of many tracks at once, and each track
-passes its pieces' outputs, in order, to one search.
+passes its pieces' outputs, in order, to one search. Pieces that go on from others, in a network
+that streams, are for a `Pool`.
 """
 
 from abc import ABC, abstractmethod
@@ -14,10 +15,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from s2s.audio.features import Features, FeatureStream
+from s2s.audio.features import features_of
 from s2s.models.speech.acoustic import Acoustic
-from s2s.models.speech.frames import Memory, Past
 from s2s.ops import Packed
+from s2s.ops.packed import moved
 from s2s.tasks.asr.windows import Joiner, Layout
 
 
@@ -58,17 +59,14 @@ class Piece:
 
 
 class Track(ABC):
-    def __init__(
-        self, network: Acoustic, features: Features, layout: Layout, blank: int, sink: Sink
-    ) -> None:
+    def __init__(self, network: Acoustic, layout: Layout, blank: int, sink: Sink) -> None:
         self.sink, self.heard = sink, 0
         """How many samples it has been given."""
-        self.step = network.stride * features.settings.hop
+        self.step = network.stride * network.config.hop
         """Samples for each encoded frame."""
         self.longest_whole = layout.whole * self.step
-        self._network, self._features, self._layout, self._blank = network, features, layout, blank
+        self._layout, self._blank = layout, blank
         self._encoded: list[Tensor] = []
-        self._begin()
 
     @property
     def encoded(self) -> Tensor | None:
@@ -86,12 +84,6 @@ class Track(ABC):
     def cut(self, samples: Tensor, last: bool) -> list[Piece]:
         """The pieces that these samples complete."""
 
-    @abstractmethod
-    def frames(self, piece: Piece) -> Tensor: ...
-
-    @abstractmethod
-    def _begin(self) -> None: ...
-
     def _settled(self, piece: Piece) -> np.ndarray:
         return piece.log_probs
 
@@ -99,7 +91,8 @@ class Track(ABC):
 class WindowTrack(Track):
     """Its pieces can be encoded in any order. They are the same however the samples arrive."""
 
-    def _begin(self) -> None:
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._joiner = Joiner(self._layout.advance, self._blank)
         self._held: list[Tensor] = []
         self._next = 0
@@ -123,20 +116,12 @@ class WindowTrack(Track):
         self._held = [] if last else [held[self._next - advance - first :]]
         return pieces
 
-    def frames(self, piece: Piece) -> Tensor:
-        return self._features(piece.samples)
-
     def _settled(self, piece: Piece) -> np.ndarray:
         return self._joiner.add(piece.log_probs, piece.start // self.step, piece.last)
 
 
 class StreamingTrack(Track):
     """For a network that streams. Each piece is encoded after the last, and none overlap."""
-
-    def _begin(self) -> None:
-        self.memory: Memory = {}
-        self._stream = FeatureStream(self._features)
-        self._spare = torch.empty(0, self._features.settings.frame_size)
 
     def cut(self, samples: Tensor, last: bool) -> list[Piece]:
         start, size = self.heard, self.longest_whole
@@ -146,27 +131,18 @@ class StreamingTrack(Track):
             for at in range(0, max(len(samples), last), size)
         ]
 
-    def frames(self, piece: Piece) -> Tensor:
-        frames = torch.cat([self._spare, self._stream.feed(piece.samples, piece.last)])
-        frames = F.pad(frames, (0, 0, 0, self._network.tail * piece.last))
-        usable = len(frames) - len(frames) % self._network.stride
-        self._spare = frames[usable:]
-        return frames[:usable]
-
 
 def encode(network: Acoustic, pieces: Sequence[Piece]) -> None:
-    """Fill in the pieces' outputs, in one pass. A streaming track may have only one among them."""
-    inputs = []
-    for piece in pieces:
-        piece.log_probs = np.empty((0, network.vocab_size), np.float32)
-        if len(frames := piece.track.frames(piece)):
-            inputs.append((piece, frames))
-    if not inputs:
+    """Fill in the outputs of pieces that each stand alone, in one pass."""
+    if not pieces:
         return
-    packed = Packed.joining([frames for _, frames in inputs]).to(network.output.weight.device)
-    memories = [it.track.memory for it, _ in inputs if isinstance(it.track, StreamingTrack)]
-    encoded = network.encode(packed, Past(memories) if memories else None)
+    device = network.output.weight.device
+    features = features_of(network.config, device)
+    frames = [features(moved(piece.samples, device)) for piece in pieces]
+    if network.tail:
+        frames = [F.pad(each, (0, 0, 0, network.tail)) for each in frames]
+    encoded = network.encode(Packed.joining(frames))
     log_probs = network.log_probs(encoded).values.cpu()
     outputs = zip(encoded.split(log_probs), encoded.split(encoded.values), strict=True)
-    for (piece, _), (own, states) in zip(inputs, outputs, strict=True):
+    for piece, (own, states) in zip(pieces, outputs, strict=True):
         piece.log_probs, piece.encoded = own.numpy(), states if network.speller else None
