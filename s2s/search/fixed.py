@@ -143,8 +143,8 @@ class _Batch:
         gains, tokens = prediction.top(beam + (beam > 1 or self._shortest > 0), self._banned)
         self._status[1] += gains[:, 0].sum()
         gains = gains.masked_fill((tokens == end) & (length < self._shortest), -math.inf)
-        totals = (scores.view(-1, 1) + gains).view(count, -1).sort(descending=True, stable=True)
-        totals, order = (each[:, : 2 * beam if beam > 1 else 1] for each in totals)
+        ranked = (scores.view(-1, 1) + gains).view(count, -1).sort(descending=True, stable=True)
+        totals, order = (each[:, : 2 * beam if beam > 1 else 1] for each in ranked)
         firsts = torch.arange(0, count * beam, beam, device=order.device)[:, None]
         parents, tokens = firsts + order // gains.shape[1], tokens.view(count, -1).gather(1, order)
         length += 1

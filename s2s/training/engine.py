@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -211,6 +212,10 @@ def _import_deepspeed(device: torch.device) -> Any:
     with redirect_stdout(sys.stderr):  # Its logger keeps the stream that it finds at import.
         import deepspeed
 
+    # It keeps its first choice, and would move a later run's model to that device.
+    if deepspeed.get_accelerator().device_name() != device.type:
+        kind = f"deepspeed.accelerator.{device.type}_accelerator:{device.type.upper()}_Accelerator"
+        deepspeed.accelerator.set_accelerator(resolve_name(kind)())
     # Only inference uses this operation, and it would be compiled with ninja and g++.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     logging.getLogger("DeepSpeed").addFilter(lambda record: "untested opt" not in str(record.msg))

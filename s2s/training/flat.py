@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import groupby
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from s2s.models.network import Network
 from s2s.training import muon
@@ -75,7 +75,7 @@ class FlatOptimizer(Optimizer):
                     muon.orthogonalize(wanted), moves, value=-step.rate * muon.gain(stack)
                 )
 
-    def _matrix_shape(self, weight: Tensor) -> tuple[int, ...]:
+    def _matrix_shape(self, weight: nn.Parameter) -> tuple[int, ...]:
         count = self._for_muon.get(weight)
         return (len(weight) // count, weight.shape[1]) if count else ()
 

@@ -20,7 +20,8 @@ def _sinusoid_table(count: int, width: int) -> Tensor:
 
 
 def _sinusoids(positions: Tensor, width: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    rates = 10000 ** (-torch.arange(0, width, 2, dtype=dtype, device=positions.device) / width)
+    steps = torch.arange(0, width, 2, dtype=dtype, device=positions.device)
+    rates = (steps * (-math.log(10000) / width)).exp()
     angles = positions[:, None] * rates
     return torch.cat([angles.sin(), angles.cos()], dim=1)
 

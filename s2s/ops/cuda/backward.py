@@ -112,7 +112,8 @@ class Normalize(Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return *normalize_backward(gradient.contiguous(), *ctx.saved_tensors, ctx.norm, None), None
+        [x] = ctx.saved_tensors
+        return *normalize_backward(gradient.contiguous(), x, ctx.norm, None), None
 
 
 class Dropout(Function):
@@ -135,7 +136,8 @@ class OutputLoss(Function):
         smoothing: float, dtype: torch.dtype, training: bool,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
         size, rounded = len(weight), aligned(weight, dtype)
-        step, losses, of_x, of_weight, of_bias = max(LOGITS_AT_ONCE // size, 256), [], [], [], []
+        step, losses, of_x, of_bias = max(LOGITS_AT_ONCE // size, 256), [], [], []
+        of_weight: list[Tensor] = []
         for part, own in zip(x.to(dtype).split(step), targets.split(step), strict=True):
             logits = part @ rounded.T
             losses.append(softmax.cross_entropy(logits, bias, size, own, smoothing).sum(0))

@@ -1,8 +1,10 @@
 """One-off work: compiling kernels, which are kept under $S2S_CACHE, and capturing CUDA graphs."""
 
+import gc
 import os
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -40,11 +42,13 @@ class Recorder:
     def record(self, function: Callable[[], object]) -> Callable[[], None]:
         global _seconds
         before, began, graph = _seconds, time.perf_counter(), torch.cuda.CUDAGraph()
-        with torch.cuda.stream(self._stream):
+        with ExitStack() as stack:
+            if gc.isenabled():  # Collecting an old graph would spoil the capture.
+                gc.disable()
+                stack.callback(gc.enable)
+            stack.enter_context(torch.cuda.stream(self._stream))
             graph.capture_begin(self._pool, capture_error_mode="thread_local")
-            try:
-                function()
-            finally:
-                graph.capture_end()
+            stack.callback(graph.capture_end)
+            function()
         _seconds = before + time.perf_counter() - began
         return graph.replay

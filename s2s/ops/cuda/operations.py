@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -28,15 +28,10 @@ class CudaOperations(Operations):
         self._spans: list[tuple[Tensor, Tensor, Hashable, attention.Spans]] = []
         self._passed: tuple[Tensor | None, Tensor | None] = None, None
 
-    @contextmanager
-    def settings(self) -> Iterator[None]:
-        products, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-        before, coarse = (products.allow_tf32, cudnn.allow_tf32), self.dtype != torch.float32
-        products.allow_tf32, cudnn.allow_tf32 = self._tf32, self._tf32 or coarse
-        try:
-            yield
-        finally:
-            products.allow_tf32, cudnn.allow_tf32 = before
+    def settings(self) -> AbstractContextManager[None]:
+        wanted = self._tf32, self._tf32 or self.dtype != torch.float32
+        before = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+        return nullcontext() if wanted == before else _tf32(wanted, before)
 
     def setup_seconds(self) -> float:
         return jit.setup_seconds()
@@ -209,6 +204,16 @@ class CudaOperations(Operations):
         spans = attention.Spans.of(queries, memory, offsets, causal)
         self._spans = [(*offsets, key, spans), *self._spans[: _KEPT_SPANS - 1]]
         return spans
+
+
+@contextmanager
+def _tf32(inside: tuple[bool, bool], after: tuple[bool, bool]) -> Iterator[None]:
+    """Whether cuBLAS, and whether cuDNN, may round float32."""
+    torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = inside
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = after
 
 
 def _in_rows(matrix: Tensor) -> Tensor:
