@@ -16,6 +16,7 @@ from s2s import __version__
 from s2s.cli.pipe import use_utf8
 from s2s.errors import describe, unknown_name
 from s2s.messages import show_messages
+from s2s.semaphores import untrack_semaphores
 
 COMMANDS = (
     "prepare",
@@ -29,6 +30,7 @@ COMMANDS = (
     "merge",
     "inspect",
     "clean",
+    "serve",
     "bench",
 )
 
@@ -72,6 +74,7 @@ def main() -> NoReturn:
     os.environ.setdefault("GOMP_SPINCOUNT", "30000")
     gc.set_threshold(50_000)  # Importing torch makes many objects, and next to no garbage.
     use_utf8()
+    untrack_semaphores()
     try:
         sys.exit(s2s.main(arguments, prog_name="s2s", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -24,6 +24,7 @@ import torch.distributed as dist
 from s2s.errors import S2SError
 from s2s.messages import show_messages
 from s2s.ops.hardware import uses_gpu
+from s2s.semaphores import untrack_semaphores
 from s2s.training.ranks import meeting
 from s2s.training.ranks.group import Group, joined
 from s2s.training.ranks.placement import RESUMES, Master, Node, Rank, threads_for_each
@@ -159,6 +160,7 @@ def serve(work: Callable[[dict[str, Any], Group, Rank], Any]) -> NoReturn:
     order = json.loads(sys.stdin.buffer.readline() or sys.exit(2))
     rank = Rank(**order["rank"] | {"master": Master(**order["rank"]["master"])})
     show_messages("s2s train", order["level"])
+    untrack_semaphores()
     threading.Thread(target=lambda: os.read(0, 1) or os._exit(2), daemon=True).start()
     once = threading.Lock()
 
