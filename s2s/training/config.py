@@ -128,11 +128,11 @@ class TrainConfig(Augmentation):
         for what, table in [("optimizer", OPTIMIZERS), ("schedule", SCHEDULES)]:
             if (chosen := getattr(self, what)) not in table:
                 raise unknown_name(what, chosen, table)
-            for name in self._changed(*chain(*table.values())):
+            for name in self.changed(*chain(*table.values())):
                 if name not in table[chosen]:
                     users = " or ".join(each for each, names in table.items() if name in names)
                     raise ValueError(f"{name} does nothing with {what}={chosen}; try {users}")
-        if self.window and (names := self._changed("sort_by_length", "max_length")):
+        if self.window and (names := self.changed("sort_by_length", "max_length")):
             raise ValueError(f"{names[0]} does nothing on running text; try --set window=0")
         if self.schedule == "piecewise" and not self.milestones:
             raise ValueError("schedule=piecewise needs steps, as in --set milestones=4000,6000")
@@ -144,7 +144,7 @@ class TrainConfig(Augmentation):
             raise ValueError("loss_scale does nothing without --precision fp16")
         return self
 
-    def _changed(self, *names: str) -> list[str]:
+    def changed(self, *names: str) -> list[str]:
         return [n for n in names if getattr(self, n) != type(self).model_fields[n].default]
 
     @property

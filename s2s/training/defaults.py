@@ -34,7 +34,8 @@ SOFTMAX_SAMPLES = 2000
 def with_window(chosen: TrainConfig, task: Trainable) -> TrainConfig:
     """`chosen`, with the defaults that decide which rows there are to train on."""
     given = chosen.model_dump(exclude_unset=True)
-    if not isinstance(task, Loading) and (unused := given.keys() & Augmentation.model_fields):
+    # A run's own config.yaml lists them all, at their defaults.
+    if not isinstance(task, Loading) and (unused := chosen.changed(*Augmentation.model_fields)):
         raise S2SError(f"{min(unused)} is for audio, and this task is {task.name}")
     if not isinstance(task, Running):
         for name in ("window", "softmax_samples"):
