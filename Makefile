@@ -1,6 +1,6 @@
 # Each target makes .venv when it needs it. PYTHON=/path/to/python3.14 chooses its interpreter.
 
-.PHONY: test lint pytest test-long test-processors test-gpu bench-gpu demo
+.PHONY: test lint pytest kenlm test-long test-processors test-gpu bench-gpu demo
 
 test: lint pytest
 
@@ -13,6 +13,11 @@ lint:
 pytest:
 	@bin/setup dev
 	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile
+
+# The tests that compare with KenLM are skipped without this. It needs a C++ compiler.
+kenlm:
+	@bin/setup dev
+	[ -x .venv/bin/kenlm-query ] || tests/build_kenlm.sh .venv/bin/python .venv/bin/kenlm-query
 
 test-long:
 	@bin/setup dev

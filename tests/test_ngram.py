@@ -12,6 +12,7 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from kenlm_peer import kenlm_scores
 
 from s2s import S2SError
 from s2s.search.ngram import estimate as estimation
@@ -209,21 +210,6 @@ def test_a_damaged_table_is_refused_or_stays_in_bounds():
         except S2SError:
             refused += 1
     assert refused > 150
-
-
-def kenlm_scores(path, lines):
-    """log10 for each word and the end of each line, from the KenLM inside flashlight-text."""
-    kenlm = pytest.importorskip("flashlight.lib.text.decoder.kenlm")
-    from flashlight.lib.text.dictionary import Dictionary
-
-    words = sorted({word for line in lines for word in line.split()})
-    model = kenlm.KenLM(str(path), Dictionary(words))
-    for line in lines:
-        state, found = model.start(False), []
-        for word in line.split():
-            state, score = model.score(state, words.index(word))
-            found.append(score)
-        yield [*found, model.finish(state)[1]]
 
 
 @pytest.mark.parametrize("prune", [(0,), (0, 0, 1)])

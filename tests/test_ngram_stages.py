@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 
 import pytest
+from kenlm_peer import kenlm_scores
 
 import s2s as api
 from s2s import S2SError
@@ -60,18 +61,7 @@ def exported(model):
 
 
 def kenlm_log_probs(path, lines):
-    kenlm = pytest.importorskip("flashlight.lib.text.decoder.kenlm")
-    from flashlight.lib.text.dictionary import Dictionary
-
-    words = sorted({word for line in lines for word in line})
-    peer, totals = kenlm.KenLM(str(path), Dictionary(words)), []
-    for line in lines:
-        state, total = peer.start(False), 0
-        for word in line:
-            state, score = peer.score(state, words.index(word))
-            total += score
-        totals.append((total + peer.finish(state)[1]) * math.log(10))
-    return totals
+    return [sum(each) * math.log(10) for each in kenlm_scores(path, list(map(" ".join, lines)))]
 
 
 def test_the_penn_treebank_5_gram_has_the_published_perplexity(data):

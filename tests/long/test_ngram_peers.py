@@ -1,4 +1,4 @@
-"""The Penn Treebank 5-gram against KenLM: `pip install kenlm`, and `lmplz` on the PATH."""
+"""The Penn Treebank 5-gram against KenLM: `make kenlm`, and `lmplz` on the PATH."""
 
 import math
 import shutil
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from kenlm_peer import kenlm_scores
 
 import s2s
 from s2s.search.ngram.artifact import TextModel
@@ -32,11 +33,10 @@ def log10s(model, lines):
 
 
 def test_kenlm_reads_the_export_to_the_same_scores(data):
-    kenlm = pytest.importorskip("kenlm")
     model = trained(lines_of(data, "train"), {})
-    peer = kenlm.Model(str(s2s.convert(model, to="arpa").path / "model.arpa"))
+    arpa = s2s.convert(model, to="arpa").path / "model.arpa"
     lines = [*lines_of(data, "test"), "the zebroid <unk> of <UNK>\u00a0the  end"]
-    expected = [score for line in lines for score, _, _ in peer.full_scores(line)]
+    expected = np.concatenate(kenlm_scores(arpa, lines))
     assert np.abs(log10s(model, lines) - expected).max() < 1e-5
 
 
