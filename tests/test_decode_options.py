@@ -112,7 +112,8 @@ def test_outputs_begin_with_their_forced_prefixes(model):
 
 
 def test_lengths_and_repeats(model):
-    assert model.search("1 2 3 4.", max_length=2).cut
+    # A wider beam may hold an output that has ended, however unlikely, and that would come first.
+    assert model.search("1 2 3 4.", max_length=2, beam=1).cut
     assert len(model.search("1.", min_length=30, confidence=True).tokens) > 30
     assert model.decode("2 5 5 5.", no_repeat=1).count(" five") == 1
 
@@ -160,7 +161,7 @@ def test_a_model_keeps_its_own_defaults_and_may_forbid_splitting(trained, monkey
     model = api.average(trained, output="model")
     task.save(model.path)
     loaded = Model(model, api.load(trained).hardware)
-    assert loaded.search("1 2 3 4.").cut
+    assert loaded.search("1 2 3 4.", beam=1).cut
     assert loaded.decode("1 2 3 4.", max_length=30) == "one two three four."
     assert not loaded.search(LONG).split
     monkeypatch.setattr(parts, "MAX_TOKENS", 12)

@@ -56,6 +56,7 @@ def test_a_failure_or_an_early_exit_stops_every_worker():
     assert threading.active_count() == before
 
 
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 def test_a_forked_process_gets_an_error_and_not_a_signal(trained):
     model = api.load(trained)
     model.decode("1 2.")

@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Iterator
 from dataclasses import asdict
-from itertools import islice
+from itertools import batched, islice
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -72,7 +72,7 @@ def inspect(
         if emits_to_terminal() and not as_json:
             _show_rows(entries)
         else:
-            while block := list(map(_json, islice(entries, _LINES_AT_ONCE))):
+            for block in batched(map(_json, entries), _LINES_AT_ONCE):
                 emit(*block)
     return 0
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from itertools import islice
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -50,9 +50,8 @@ class Curve:
 def read_curves(entries: Iterable[Mapping[str, Any]]) -> dict[str, Curve]:
     """A curve for every key that has numbers. True counts as 1, and null is left out."""
     curves: dict[str, Curve] = {}
-    remaining = iter(entries)
-    while block := list(islice(remaining, _ENTRIES_AT_ONCE)):
-        columns: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(block), np.nan))
+    for block in batched(entries, _ENTRIES_AT_ONCE):
+        columns: dict[str, np.ndarray] = defaultdict(np.full(len(block), np.nan).copy)
         for index, entry in enumerate(block):
             for key, value in entry.items():
                 wanted = key in columns or len(columns) < MAX_KEYS
