@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from s2s.cli.bench_report import Report, reported
+from s2s.cli.bench_serve import serve
 from s2s.cli.options import (
     Command,
     Many,
@@ -27,6 +28,9 @@ _amount = partial(click.option, type=click.FloatRange(1e-6, 1e6), metavar="X", s
 @click.group()
 def bench() -> None:
     """Measure speed on your data and hardware."""
+
+
+bench.add_command(serve)
 
 
 @bench.command(cls=Command)

@@ -1,0 +1,1 @@
+"""The inference server. `server.py` starts its processes: front ends, and models' instances."""

@@ -1,0 +1,293 @@
+"""A front end's way to the instances: what it admits, where that goes, and who gets the answer."""
+
+import asyncio
+import hmac
+import itertools
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from s2s.errors import S2SError, unknown_name
+from s2s.serve.channels import key_of
+from s2s.serve.messages import Card, Chunk, Drop, Inbox, Refusal, Status, Whole, framed
+from s2s.serve.settings import Choices
+from s2s.serve.shared import Shared, SharedModel
+
+Reply = Callable[[Any], None]
+"""Takes a chunk's tensors by name, None if it asked for none, or a `Refusal`."""
+
+_REMEMBERED = 1 << 14
+
+
+class Link(asyncio.Protocol):
+    """To one instance. What is sent in one turn of the loop goes in one write."""
+
+    def __init__(self, answered: Callable[[int, Any], None], warmed: Callable[[], None]) -> None:
+        self.card: Card | None = None
+        self.load = 0
+        self._answered, self._warmed, self._inbox = answered, warmed, Inbox()
+        self._outbox: list[Any] = []
+        self._soon = asyncio.get_running_loop().call_soon
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        for ticket, answer in self._inbox.feed(data):
+            if ticket:
+                self._answered(ticket, answer)
+            else:
+                self.card = answer
+                self._warmed()
+
+    def send(self, message: Any) -> None:
+        if not self._outbox:
+            self._soon(self._flush)
+        self._outbox.append(message)
+
+    def _flush(self) -> None:
+        messages, self._outbox = self._outbox, []
+        if not self._transport.is_closing():
+            self._transport.write(framed(messages))
+
+
+class Route:
+    """One model, as a front end sees it."""
+
+    def __init__(self, shared: SharedModel, front_end: int) -> None:
+        self.shared, self.name, self.channels = shared, shared.served.name, shared.channels
+        self.counters = shared.front_ends[front_end]
+        self.links: list[Link] = []
+        self.card: Any = None
+        """A `Card`, once every instance is warm."""
+
+
+class Step(NamedTuple):
+    """A request's place in its sequence."""
+
+    sequence: int | str
+    start: bool
+    end: bool
+
+
+class Caller:
+    """One gRPC stream. With the number 0, a single request."""
+
+    def __init__(self, number: int = 0) -> None:
+        self.number = number
+        self.refused: dict[tuple[str, int], Refusal] = {}
+        """Chunks may be on their way behind a refused one, and must not join another's sequence."""
+
+
+class Gateway:
+    def __init__(self, shared: Shared, index: int) -> None:
+        self.shared, self.settings = shared, shared.settings
+        self.routes = {it.served.name: Route(it, index) for it in shared.models}
+        self.draining, self.warm = False, asyncio.Event()
+        self._pool, self._free = shared.pool(index), list(range(self.settings.max_queue))
+        self._room = asyncio.Semaphore(len(self._free))
+        self._pending: dict[int, tuple[Route, Reply, int | None, float]] = {}
+        self._tickets, self._queued = itertools.count(1), 0
+        self.callers = itertools.count(index + 1, len(shared.pools))
+
+    @property
+    def ready(self) -> bool:
+        return self.warm.is_set() and not self.draining
+
+    @property
+    def idle(self) -> bool:
+        return not self._pending and not any(any(it.channels.loads) for it in self.routes.values())
+
+    @property
+    def crowded(self) -> bool:
+        """Whether the next chunk would have to wait for room."""
+        return self._room.locked()
+
+    def is_ready(self, name: str, version: str = "") -> bool:
+        route = self.routes.get(name)
+        return bool(route and route.card and version in ("", "1") and not self.draining)
+
+    async def connect(self, ends: list[list[Any]]) -> None:
+        """`ends` has a socket for each instance of each model."""
+        for route, own in zip(self.routes.values(), ends, strict=True):
+            route.links = [Link(self._answered, self._warmed) for _ in own]
+        for route, own in zip(self.routes.values(), ends, strict=True):
+            for link, end in zip(route.links, own, strict=True):
+                await asyncio.get_running_loop().create_unix_connection(
+                    itertools.repeat(link).__next__, sock=end
+                )
+
+    def authorize(self, header: Any) -> None:
+        given, token = str(header or "").encode(errors="replace"), self.settings.token
+        if token and not hmac.compare_digest(given, f"Bearer {token}".encode()):
+            raise Refusal("give the header `Authorization: Bearer TOKEN`", Status.UNAUTHENTICATED)
+
+    def route(self, name: str, version: str = "") -> Route:
+        if not (route := self.routes.get(name)):
+            raise Refusal(str(unknown_name("model", name[:200], self.routes)), Status.NOT_FOUND)
+        if version not in ("", "1"):
+            raise Refusal(f"{name} has only the version 1", Status.NOT_FOUND)
+        if not route.card:
+            raise Refusal(f"{name} is still loading; try again soon", Status.UNAVAILABLE)
+        return route
+
+    async def feed(
+        self,
+        route: Route,
+        caller: Caller,
+        step: Step,
+        read: Callable[[], tuple[np.ndarray, int, tuple[str, ...]]],
+        reply: Reply,
+    ) -> None:
+        """Send a chunk on, or raise. `read` gives its samples, its rate and the outputs wanted.
+
+        A bad chunk ends its sequence, whose text would otherwise have a silent gap.
+        """
+        channels, key = route.channels, key_of(step.sequence)
+        earlier = caller.refused.pop((route.name, key), None) if caller.refused else None
+        if not caller.number and self.crowded:
+            raise self._counted(route, self._full("chunks"))
+        await self._room.acquire()
+        slot = channels.find(key)
+        try:
+            if earlier and not step.start:
+                slot = None
+                raise Refusal(earlier.text, earlier.status)
+            if step.start and slot is not None:
+                slot = slot if caller.number and channels.callers[slot] == caller.number else None
+                raise _in_use(step)
+            if not step.start and slot is None:
+                raise Refusal(
+                    f"sequence {step.sequence} is not open; its first chunk needs sequence_start, "
+                    f"and it is closed after an error or {self.settings.idle_limit:g} s of idleness"
+                )
+            samples, rate, outputs = read()
+            slot = self._claim(route, key, step) if slot is None else slot
+        except BaseException as error:
+            self._room.release()
+            if slot is not None:
+                self._drop(route, slot, key)
+            if isinstance(error, Refusal):
+                self._remember(caller, route, key, step, error)
+            raise
+        channels.callers[slot], channels.touched[slot] = caller.number, (now := time.monotonic())
+        link, ticket = route.links[channels.instances[slot]], next(self._tickets)
+        if step.end:
+            channels.end(slot, key)
+        self._pool[place := self._free.pop(), : len(samples)] = samples
+        self._pending[ticket] = route, reply, place, now * step.end
+        rate *= step.start
+        link.send(
+            Chunk(ticket, slot, key, place, len(samples), rate, step.end, outputs, step.sequence)
+        )
+
+    def touch(self, caller: Caller) -> None:
+        """Its sequences are not idle while it is the server that keeps their chunks waiting."""
+        for route in self.routes.values():
+            for slot, _ in route.channels.fed_by(caller.number):
+                route.channels.touched[slot] = time.monotonic()
+
+    def hang_up(self, caller: Caller) -> None:
+        for route in self.routes.values():
+            for slot, key in route.channels.fed_by(caller.number):
+                self._drop(route, slot, key)
+
+    async def decode(
+        self, route: Route, inputs: list[Any], given: Mapping[str, Any], to: str | None = None
+    ) -> list[dict[str, Any]]:
+        """The record of each line of text, or of each file's content."""
+        hears, limit = route.card.sample_rate is not None, self.settings.max_queue
+        weight = len(inputs) + (sum(map(len, inputs)) >> 20)
+        try:
+            choices = Choices.parse(given).model_dump(exclude_none=True)
+            self._check_open()
+            if len(inputs) > limit:
+                raise Refusal(f"send {limit:,} lines or files at most", Status.OUT_OF_RANGE)
+            if self._queued and self._queued + weight > limit:
+                raise self._full("lines, files and megabytes")
+        except (S2SError, Refusal) as error:
+            refusal = error if isinstance(error, Refusal) else Refusal(str(error))
+            raise self._counted(route, refusal) from None
+        parts = [[it] for it in inputs] if hears else [inputs] if inputs else []
+        answers = asyncio.gather(*(self._ask(route, part, choices, to) for part in parts))
+        self._queued += weight
+        answers.add_done_callback(lambda _: setattr(self, "_queued", self._queued - weight))
+        records = []
+        for answer in await asyncio.shield(answers):  # The work stays queued if its client leaves.
+            if isinstance(answer, Refusal):
+                raise answer
+            records += answer
+        return records
+
+    def _ask(self, route: Route, inputs: list[Any], *more: Any) -> asyncio.Future[Any]:
+        def reply(found: Any) -> None:
+            link.load -= len(inputs)
+            answer.set_result(found)
+
+        ticket, answer = next(self._tickets), asyncio.get_running_loop().create_future()
+        turn = ticket % len(route.links)
+        link = min(route.links[turn:] + route.links[:turn], key=lambda it: it.load)
+        link.load += len(inputs)
+        self._pending[ticket] = route, reply, None, time.monotonic()
+        link.send(Whole(ticket, inputs, *more))
+        return answer
+
+    def _answered(self, ticket: int, answer: Any) -> None:
+        route, reply, place, asked = self._pending.pop(ticket)
+        if place is not None:
+            self._free.append(place)
+            self._room.release()
+        if isinstance(answer, Refusal):
+            self._counted(route, answer)
+        elif asked:
+            route.counters.observe("latency_seconds", time.monotonic() - asked)
+        reply(answer)
+
+    def _warmed(self) -> None:
+        for route in self.routes.values():
+            route.card = route.links[0].card if all(it.card for it in route.links) else None
+        if all(route.card for route in self.routes.values()):
+            self.warm.set()
+
+    def _claim(self, route: Route, key: int, step: Step) -> int:
+        self._check_open()
+        if (slot := route.channels.claim(key)) is not None:
+            return slot
+        if route.channels.find(key) is not None:
+            raise _in_use(step)
+        raise Refusal(
+            f"all {route.channels.size:,} channels of {route.name} are in use; try again later",
+            Status.RESOURCE_EXHAUSTED,
+        )
+
+    def _drop(self, route: Route, slot: int, key: int) -> None:
+        link = route.links[route.channels.instances[slot]]
+        route.channels.end(slot, key)
+        link.send(Drop(slot, key))
+
+    def _remember(self, caller: Caller, route: Route, key: int, step: Step, why: Refusal) -> None:
+        self._counted(route, why)
+        if not step.end:
+            caller.refused[route.name, key] = Refusal(why.text, why.status)
+        if len(caller.refused) > _REMEMBERED:
+            del caller.refused[next(iter(caller.refused))]
+
+    def _check_open(self) -> None:
+        if self.draining:
+            raise Refusal("the server is shutting down, and takes no new work", Status.UNAVAILABLE)
+
+    def _full(self, what: str) -> Refusal:
+        text = f"the queue of {self.settings.max_queue:,} {what} is full; try again later"
+        return Refusal(text, Status.RESOURCE_EXHAUSTED)
+
+    @staticmethod
+    def _counted(route: Route, refusal: Refusal) -> Refusal:
+        route.counters.add(refusal.status.name)
+        return refusal
+
+
+def _in_use(step: Step) -> Refusal:
+    text = f"sequence {step.sequence} is already open; give each sequence an id of its own"
+    return Refusal(text, Status.ALREADY_EXISTS)
