@@ -6,10 +6,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 
 from s2s.convert.sources import Source
 from s2s.errors import S2SError
+
+# The client's HTTP library waits in epoll, which overflows past 2**31 milliseconds.
+_LONGEST_WAIT = 2_000_000
 
 
 class Unreachable(S2SError):
@@ -21,6 +24,8 @@ class HubSource(Source):
 
     def __init__(self, name: str) -> None:
         super().__init__(name, Path())
+        for timeout in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+            setattr(constants, timeout, min(getattr(constants, timeout), _LONGEST_WAIT))
         self._repository, _, revision = name.partition(":")[2].partition("@")
         self.revision = revision or "main"
         self.folder = self.path("config.json").parent

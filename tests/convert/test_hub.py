@@ -48,7 +48,7 @@ def hub(tiny, tmp_path, monkeypatch):
     server.folder, server.commit, server.asked = tiny("t5"), "a" * 40, []
     server.lacks = "EntryNotFound"
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    for name in ("HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_HUB_ETAG_TIMEOUT", "HF_TOKEN"):
+    for name in ("HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "client"))
@@ -97,7 +97,8 @@ def test_a_model_is_kept_updated_and_then_works_offline(s2s, hub, edit, tmp_path
         ("hf:us/model@v9", {}, "no revision v9"),
         ("hf:us/a/b c", {}, "not a model's name"),
         ("hf:us/model", {"HF_HUB_OFFLINE": "1"}, "HF_HUB_OFFLINE is set"),
-        ("hf:us/model", {"HF_HUB_ETAG_TIMEOUT": "9" * 30}, "(OverflowError: "),
+        ("hf:us/other", {"HF_HUB_ETAG_TIMEOUT": "9999999999"}, "no such model"),
+        ("hf:us/model", {"HF_ENDPOINT": "no-scheme://127.0.0.1"}, "(UnsupportedProtocol: "),
     ],
 )
 def test_a_failure_is_one_line(name, env, message, s2s, hub):
