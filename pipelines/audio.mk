@@ -11,7 +11,8 @@ SCORE_OPTIONS =
 tokenize_arguments = $(TOKENIZE_OPTIONS)
 train_arguments = $(if $(MODEL),--model $(MODEL)) $(if $(MINUTES),--max-minutes $(MINUTES)) \
     $(TRAIN_OPTIONS)
-average_arguments = --best $(AVERAGE)
+# A valid split of a few minutes ranks checkpoints poorly, so its recipe sets `kept = last`.
+average_arguments = --$(or $(kept),best) $(AVERAGE)
 decode_arguments = --split test $(DECODE_OPTIONS)
 score_arguments = $(SCORE_OPTIONS)
 

@@ -8,5 +8,6 @@ endif
 
 files = $(call stored,an4_sphere.tar.gz an4.tar an4)
 prepare_arguments = asr --train $(downloads)
+kept = last
 
 include $(dir $(lastword $(MAKEFILE_LIST)))../asr.mk

@@ -10,6 +10,7 @@ files = $(call stored,v1.0.9.tar.gz fsdd.tar)
 # Make goes by dates alone, so each DATA and each split has a table of its own.
 inputs = $(WORK)/table-$(firstword $(shell echo $(abspath $(data)) $(LEAVE_OUT) | cksum))/fsdd.csv
 prepare_arguments = classify --train $(inputs) --audio $(downloads)
+kept = last
 
 include $(recipe)../audio.mk
 
