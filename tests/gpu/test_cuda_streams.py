@@ -9,7 +9,7 @@ from streaming import SMALL, assert_alike, clips_of, network, streamed, taken_wh
 from s2s import ops
 from s2s.tasks.asr.pool import Pool
 
-TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.2, torch.float16: 3e-2}
+TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1, torch.float16: 2e-2}
 
 
 def pool_of(model, dtype, device):

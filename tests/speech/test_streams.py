@@ -3,6 +3,8 @@
 import pytest
 import torch
 from streaming import SMALL, assert_alike, clips_of, network, piece_of, streamed, taken_whole
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from s2s import ops
 from s2s.tasks.asr.pool import Cursor, Pool
@@ -31,7 +33,6 @@ def pool_of(model, kind=ops.Operations):
 )
 def test_any_mix_of_streams_and_chunks_gives_the_whole_clips_outputs(shape, kind, monkeypatch):
     monkeypatch.setattr("s2s.tasks.asr.pool.GRAPH_ROWS", (8, 48))
-    monkeypatch.setattr("s2s.tasks.asr.pool.MOST_ROWS", 48)
     model, clips = network(**SMALL | shape), clips_of(130_000, 1, 9001, 511, 20_000, 992, 8160)
     found = streamed(pool_of(model, kind), clips, (1, 321, 640, 8160, 8160, 70_000))
     assert_alike(found, taken_whole(model, clips), 1e-4)
@@ -63,3 +64,24 @@ def test_warming_leaves_nothing_to_capture_and_disturbs_no_stream(monkeypatch):
     pool.encode([(cursor, rest := piece_of(clips[0][5000:], True))])
     assert len(captured) == 3
     assert_alike([[first, rest], *found], taken_whole(model, clips), 1e-4)
+
+
+class OffTheHost(TorchDispatchMode):
+    """A meta tensor has no values, so nothing can read one or take a shape from one either."""
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        out = function(*arguments, **keywords or {})
+        assert all(it.is_meta for it in tree_leaves((arguments, out)) if torch.is_tensor(it))
+        return out
+
+
+def test_a_captured_pass_leaves_the_host_alone(monkeypatch):
+    def record(function):
+        with OffTheHost():
+            function()
+        raise StopIteration
+
+    monkeypatch.setattr(Replaying, "recorder", lambda _: record)
+    model = network(**SMALL, features="mfcc", decoder_layers=1).to("meta")
+    with pytest.raises(StopIteration):
+        pool_of(model, Replaying).warm(2)

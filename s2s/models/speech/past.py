@@ -113,13 +113,17 @@ class Past:
         """Of the last `count` frames up to each. They must be finite, as all share one sum."""
         span = self._span(frames, count)
         memory, rows = self._memories.of(layer, frames, span, torch.float64), self._at(span.rate)
-        sums = frames.T.cumsum(1, dtype=torch.float64).T
-        others = (sums - frames).index_select(0, self._range(len(frames)) - rows.earlier)
-        before = memory.index_select(0, self._places(span, rows.earlier[:, None] + 1)[:, 0])
-        memory[_NEW : _NEW + len(frames)] = sums = before.sub_(others).add_(sums)
+        sums = memory[_NEW : _NEW + len(frames)]
+        sums.copy_(frames.T.cumsum(1, dtype=torch.float64).T)
+        # Each stream's sums are shifted to go on from its own last one.
+        firsts = (self._range(len(frames)) - rows.earlier)[:: span.rate].contiguous()
+        lasts = self._places(span, rows.earlier[:, None] + 1)[:: span.rate, 0].contiguous()
+        shifts = memory.index_select(0, lasts) - sums.index_select(0, firsts)
+        shifts += frames.index_select(0, firsts)
+        sums.unflatten(0, (-1, span.rate)).add_(shifts[:, None])
         means = sums - memory.index_select(0, self._places(span, count)[:, 0])
-        memory.index_copy_(0, self._kept(span), sums)
-        return means.div_((rows.positions[:, None] + 1).clamp(max=count)).float()
+        memory.index_copy_(0, self._kept(span), sums.clone())
+        return means.float().div_((rows.positions[:, None] + 1).clamp(max=count).float())
 
     def _span(self, frames: Tensor, ring: int) -> _Span:
         return _Span(len(frames) // len(self._rows.slots), max(ring, 1))

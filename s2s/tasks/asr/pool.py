@@ -22,9 +22,7 @@ from s2s.ops import Packed
 from s2s.tasks.asr.tracks import Piece
 
 GRAPH_ROWS = (64, 128, 256, 512, 768, 1024)
-"""The sizes of captured passes, in encoded frames."""
-MOST_ROWS = 512
-"""Of any other pass, whose activations should stay in cache."""
+"""The sizes of captured passes, in encoded frames. No pass of any kind is over the last."""
 _NUMBERS = len(Rows._fields) + 2
 """A row also has the first of its frames of features, and how many of those are not `tail`."""
 _NO_OFFSETS = torch.zeros(1, dtype=torch.int64)
@@ -64,13 +62,14 @@ class Pool:
         )
         self._gap = (self._span - 1) // self._hop
         """A run's last window reaches into this many more frames, which are then left out."""
-        self._most = most = GRAPH_ROWS[-1] if self._record else MOST_ROWS
+        self._most = most = GRAPH_ROWS[-1]
         self._memories, self._free = Memories(most, 0), list[int]()
         self._graphs: dict[int, Callable[[], None]] = {}
         self._lock, on_gpu = threading.Lock(), device.type == "cuda"
         self._done = torch.cuda.Event(blocking=True) if on_gpu else None  # So as not to spin.
 
         self._sent = torch.zeros(_NUMBERS * most + self._room(most), pin_memory=on_gpu)
+        """The numbers of a pass, as int32, and then its samples."""
         self._fetched = torch.zeros(most, network.vocab_size, pin_memory=on_gpu)
         self._given, self._log_probs = self._sent.to(device), self._fetched.to(device)
         width = network.output.in_features
@@ -147,7 +146,7 @@ class Pool:
             rows, first = rows + count, first + count * stride + self._gap
         *_, starts, counts = numbers = np.array(table).T
         earlier = np.arange(rows) - starts.repeat(counts)
-        changes = np.array([0, 1, 1, -1, stride, -stride])[:, None]
+        changes = np.array([0, 1, 1, -1, stride, -stride])[:, None]  # From a row to the next.
         self._numbers[:, :rows] = numbers[:_NUMBERS].repeat(counts, 1) + changes * earlier
         size = next(size for size in GRAPH_ROWS if size >= rows) if self._record else rows
         self._fill(rows, size)
@@ -155,12 +154,13 @@ class Pool:
         encoded = None if self._encoded is None else self._encoded[:rows].clone()
         for run, start in zip(runs, starts.tolist(), strict=True):
             piece, own = run.piece, slice(start, start + run.rows)
-            if more := len(piece.log_probs):
+            if len(piece.log_probs):
                 piece.log_probs = np.concatenate([piece.log_probs, log_probs[own]])
             else:
                 piece.log_probs = log_probs[own]
             if encoded is not None:
-                piece.encoded = torch.cat([piece.encoded, encoded[own]]) if more else encoded[own]
+                before = [] if piece.encoded is None else [piece.encoded]
+                piece.encoded = torch.cat([*before, encoded[own]]) if before else encoded[own]
 
     def _fill(self, start: int, stop: int) -> None:
         self._numbers[:, start:stop] = 0
