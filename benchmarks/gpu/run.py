@@ -15,6 +15,7 @@ from pathlib import Path
 
 from decoding import Decode
 from learning import Precisions, Ptb, Quality
+from serving import Serve, add_options
 from speed import Big, Ceiling, Train
 from suite import Part, Suite
 
@@ -34,7 +35,7 @@ class Tests(Part):
 
 PARTS = {
     "ceiling": Ceiling, "quality": Quality, "tests": Tests, "precisions": Precisions, "ptb": Ptb,
-    "train": Train, "big": Big, "decode": Decode,
+    "train": Train, "big": Big, "decode": Decode, "serve": Serve,
 }  # fmt: skip
 
 
@@ -56,8 +57,10 @@ def parse() -> argparse.Namespace:
     add("--pytest", default="", metavar="WORDS", help="more arguments, as in --pytest='-n 4'")
     add("--device", choices=["cuda", "cpu"], default="cuda")
     add("--toy", action="store_true", help="tiny sizes, to try this script")
+    add_options(add)
     options = parser.parse_args()
-    named = {*options.parts} or {*PARTS}
+    speaks = options.speech_model and options.speech_data
+    named = {*options.parts} or {name for name in PARTS if speaks or name != "serve"}
     aimed = {word.partition(":")[0] for word in options.set if ":" in word.partition("=")[0]}
     if unknown := (named | aimed) - PARTS.keys():
         parser.error(f"there is no part {min(unknown)}; choose from {', '.join(PARTS)}")
@@ -65,6 +68,8 @@ def parse() -> argparse.Namespace:
         parser.error("name the folder of the corpora with --data or $S2S_DATA")
     if "decode" in named and "quality" not in named and not options.model:
         parser.error("decode needs a model: add the part quality, or --model")
+    if "serve" in named and not speaks:
+        parser.error("serve needs --speech-model and --speech-data")
     if "big" in named:
         named.add("ceiling")
     options.parts = [name for name in PARTS if name in named]

@@ -13,6 +13,7 @@ import numpy as np
 
 _FREE, _ENDING = 0, 1
 """In place of a key. An ending sequence holds its slot, and its id may already be used again."""
+_GUESSES = 65521
 
 
 def key_of(sequence: int | str) -> int:
@@ -29,13 +30,16 @@ class Channels:
         """For each slot, the gRPC stream that last fed it, or 0."""
         self.instances, self.touched = context.RawArray("i", size), context.RawArray("d", size)
         self.loads = context.RawArray("i", instances)
+        self._guesses = [0] * _GUESSES
+        """Where this process last found a key."""
 
     @cached_property
     def _table(self) -> np.ndarray:
         return np.frombuffer(memoryview(self._keys), np.int64)
 
     def find(self, key: int) -> int | None:
-        slot = int((self._table == key).argmax())
+        if self._keys[slot := self._guesses[key % _GUESSES]] != key:
+            slot = self._guesses[key % _GUESSES] = int((self._table == key).argmax())
         return slot if self._keys[slot] == key else None
 
     def claim(self, key: int) -> int | None:

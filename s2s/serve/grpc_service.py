@@ -170,11 +170,8 @@ class _Call:
 
 
 def _inference(gateway: Gateway, request: Any) -> Inference:
-    parameters = {
-        name: getattr(value, kind)
-        for name, value in request.parameters.items()
-        if (kind := value.WhichOneof("parameter_choice"))
-    }
+    given = request.parameters
+    parameters = {name: value for name in given for _, value in given[name].ListFields()}
     route = gateway.route(request.model_name, request.model_version)
     outputs = tuple([output.name for output in request.outputs])
     return Inference(route, parameters, partial(_inputs, request), outputs)

@@ -85,6 +85,10 @@ class Streams:
             streams[0].partial()
         for stream in streams:
             self.outputs.final(stream.finish(), ("CTM", "RAW_LATTICE"), 1)
+        if not listener.recognizer.options.graph:  # Some kernels are for a crowded search alone.
+            search = listener.recognizer.search
+            odds = np.random.default_rng(0).dirichlet(np.full(search.labels.size, 0.1), 300)
+            search.start().feed(np.log(odds + 1e-9, dtype=np.float32))
 
     def add(self, chunk: Chunk, samples: np.ndarray, answer: Answer) -> None:
         if chunk.rate:
