@@ -66,11 +66,6 @@ class Packed:
         pairs = zip(self.split(self.values), others.split(others.values), strict=True)
         return Packed(torch.cat(list(chain.from_iterable(pairs))), self.offsets + others.offsets)
 
-    def lasts(self, like: "Packed") -> Tensor:
-        """The last values of each sequence, as many as the matching one of `like` has."""
-        shifts = (self.offsets[1:] - like.offsets[1:]).repeat_interleave(like.lengths)
-        return self.values[(torch.arange(len(shifts)) + shifts).to(self.values.device)]
-
     def split(self, rows: Tensor) -> tuple[Tensor, ...]:
         """Each sequence's part of `rows`, which has a row for each value."""
         return rows.split(self.lengths.tolist())
