@@ -3,10 +3,7 @@ import hashlib
 import io
 import lzma
 import os
-import random
 import shutil
-import subprocess
-import sys
 import tarfile
 import threading
 from functools import partial
@@ -14,12 +11,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-
-from s2s.stages.inspect import inspect, rows
-
-PIPELINES = Path(__file__).parents[1] / "pipelines"
-STAGES = ["prepare", "tokenize", "train", "average", "decode", "score"]
-BRIEF = ["MINUTES=", "TRAIN_OPTIONS=--max-steps 2 --set valid_metric=loss", "BEAM=1"]
+from recipes import STAGES, make, pairs, write_corpus
 
 # Stands in for s2s where only the rules are under test. Like s2s, it names by identity.
 STAND_IN = """\
@@ -29,32 +21,9 @@ mkdir -p "$folder" && touch "$folder/manifest.json" && echo "$folder"
 """
 
 
-def make(*settings, code=0, recipe="multi30k"):
-    """The stages that ran, and stderr."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
-    programs = [f"S2S={sys.executable} -m s2s", f"PYTHON={sys.executable}"]
-    done = subprocess.run(
-        ["make", "-f", PIPELINES / recipe / "Makefile", *programs, *settings],
-        env=env | {"no_proxy": "127.0.0.1"},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == code, done.stderr
-    lines = done.stdout.splitlines()
-    return [line.split()[1] for line in lines if line.startswith("s2s ")], done.stderr
-
-
 @pytest.fixture
 def corpus():
-    rng = random.Random(0)
-    words = {"one": "eins", "two": "zwei", "three": "drei", "four": "vier", "five": "fünf"}
-    Path("corpus").mkdir()
-    for name, count in [("train", 200), ("val", 8), ("test_2016_flickr", 8)]:
-        rows = [rng.choices(list(words), k=5) for _ in range(count)]
-        for lang, spell in [("en", str), ("de", words.get)]:
-            text = "".join(" ".join(map(spell, row)) + "\n" for row in rows)
-            Path(f"corpus/{name}.{lang}.gz").write_bytes(gzip.compress(text.encode()))
-    return "DATA=corpus"
+    return write_corpus()
 
 
 class Mirror(SimpleHTTPRequestHandler):
@@ -112,56 +81,6 @@ def test_only_what_follows_a_change_is_redone(corpus):
     assert make(*settings)[0] == STAGES[3:]
     Path("corpus/val.de.gz").touch()
     assert make(*settings)[0] == STAGES
-
-
-def printed(stage):
-    return Path(f"work/{stage}.out").read_text().strip()
-
-
-def pairs(stage, split, target="target"):
-    return [(row["source"], row[target]) for row in rows(printed(stage), split)]
-
-
-def test_a_student_learns_from_the_teachers_outputs_and_is_tested_on_references(digits, trained):
-    Path("corpus").mkdir()
-    for name, split in [("train", "valid"), ("val", "test"), ("test_2016_flickr", "test")]:
-        for lang, spell in [
-            ("nb", lambda row: row["source"]),
-            ("en", lambda row: row["target"][1:]),
-        ]:
-            text = "".join(spell(row) + "\n" for row in rows(digits, split))
-            Path(f"corpus/{name}.{lang}.gz").write_bytes(gzip.compress(text.encode()))
-    settings = ["DATA=corpus", "SRC=nb", "TGT=en", f"TEACHER={trained}", *BRIEF]
-    assert make(*settings, "distill")[0] == ["prepare", "decode", *STAGES]
-    assert pairs("student-prepare", "train") == pairs("teacher-decode", "train", "output")
-    assert pairs("student-prepare", "train") != pairs("prepare", "train")
-    for split in ("valid", "test"):
-        assert pairs("student-prepare", split) == pairs("prepare", split)
-    assert (
-        inspect(printed("student-tokenize")).details["tokenizer"]
-        == digits.manifest.details["tokenizer"]
-    )
-    assert "tok:13a" in printed("student-score")
-    make(*settings, "distill", "--question")
-
-
-def test_back_translations_are_sources_beside_the_real_pairs(corpus):
-    mono = ["eins eins zwei", "fünf vier", "drei"]
-    Path("mono.de").write_text("\n".join(mono))
-    settings = [corpus, "MODEL=transformer-tiny", "MONO=mono.de", *BRIEF]
-    assert make(*settings, "mixed-prepare")[0] == ["prepare", *STAGES[:5], "prepare"]
-    real = pairs("prepare", "train")
-    assert pairs("reverse-prepare", "train") == [pair[::-1] for pair in real]
-    made = [pair[::-1] for pair in pairs("reverse-decode", None, "output")]
-    assert [target for _, target in made] == mono
-    # A model this young may write what prepare rejects.
-    rejected = "rejected" in inspect(printed("mixed-prepare")).splits
-    found = pairs("mixed-prepare", "train") + (
-        pairs("mixed-prepare", "rejected") if rejected else []
-    )
-    assert sorted(found) == sorted(real + made)
-    assert inspect(printed("mixed-prepare")).details["pairs"] == [["en", "de"]]
-    assert pairs("mixed-prepare", "test") == pairs("prepare", "test")
 
 
 def test_the_branches_share_the_recipes_stages(corpus):

@@ -9,12 +9,12 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
-from runs import as_options, last_weights, log_of
+from runs import as_options, ended, last_weights, log_of, started, with_fault
 
 import s2s as api
 from s2s.store.model import checkpoints
@@ -58,59 +58,25 @@ def test_the_whole_pipe_needs_no_compiler_and_prints_only_paths(digits, toy, tmp
     assert all(line.startswith("s2s ") for line in done.stderr.splitlines()), done.stderr
 
 
-class TestResuming:
-    STEPS = 240
+def test_a_run_resumes_exactly_after_a_kill_and_after_a_full_disk(digits, toy, monkeypatch):
+    """`long/test_resuming.py` has every signal and every step of a save, on a longer run."""
+    settings = toy | {"dropout": 0.2, "dropout_epochs": 1, "valid_every": 5, "valid_rows": 2}
+    train = partial(api.train, digits, settings=settings, max_steps=24)
+    kill = with_fault("from runs import steps_in; steps_in('run') < 12 or os.kill(os.getpid(), 9)")
+    with started(digits, *as_options(settings), "--max-steps", 24, "-o", "run", env=kill) as run:
+        ended(run, -9)
+    assert checkpoints(Path("run"))[-1].manifest.details["step"] == 10
 
-    @pytest.fixture
-    def settings(self, toy):
-        return toy | {"dropout": 0.2, "dropout_epochs": 1, "valid_every": 25, "valid_rows": 5}
+    def fill_up(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
 
-    @pytest.fixture
-    def unbroken(self, digits, settings):
-        return api.train(digits, settings=settings, max_steps=self.STEPS, output="unbroken")
-
-    def assert_resumes(self, digits, settings, unbroken):
-        api.train(digits, settings=settings, max_steps=self.STEPS, output="run")
-        assert last_weights("run") == last_weights(unbroken)
-        assert [e["loss"] for e in log_of("run")] == [e["loss"] for e in log_of(unbroken)]
-
-    @pytest.mark.parametrize(
-        ("number", "code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)]
-    )
-    def test_after_a_signal(self, digits, settings, unbroken, number, code):
-        command = ["train", digits, *as_options(settings), "--max-steps", self.STEPS, "-o", "run"]
-        process = subprocess.Popen(
-            [sys.executable, "-m", "s2s", *map(str, command)], stdout=subprocess.PIPE
-        )
-        log = Path("run/log.jsonl")
-        while process.poll() is None and not (log.exists() and log.read_text().count("\n") > 60):
-            time.sleep(0.005)
-        process.send_signal(number)
-        assert (process.communicate()[0], process.returncode) == (b"", code)
-        assert not Path("run/manifest.json").exists()
-        if number != signal.SIGKILL:
-            assert (
-                checkpoints(Path("run"))[-1].manifest.details["step"] == log_of("run")[-1]["step"]
-            )
-        assert api.load("run").decode("1 2.")
-        self.assert_resumes(digits, settings, unbroken)
-
-    @pytest.mark.parametrize(
-        "place", [(run_module, "write_tensors"), (Translation, "save"), (shutil, "rmtree")]
-    )
-    def test_after_a_full_disk(self, digits, settings, unbroken, place, monkeypatch):
-        real = getattr(*place)
-
-        def fill_up(*arguments, **options):
-            if not options and Path("run/log.jsonl").exists() and len(log_of("run")) > 150:
-                raise OSError(errno.ENOSPC, "No space left on device")
-            real(*arguments, **options)
-
-        with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-            patch.setattr(*place, fill_up)
-            api.train(digits, settings=settings, max_steps=self.STEPS, output="run")
-        assert api.load("run").decode("1 2.")
-        self.assert_resumes(digits, settings, unbroken)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(run_module, "write_tensors", fill_up)
+        train(output="run")
+    assert api.load("run").search("1 2.", max_length=3)
+    resumed, unbroken = train(output="run"), train(output="unbroken")
+    assert last_weights(resumed) == last_weights(unbroken)
+    assert [e["loss"] for e in log_of(resumed)] == [e["loss"] for e in log_of(unbroken)]
 
 
 def test_the_same_command_does_nothing_and_a_larger_budget_goes_on(digits, toy):

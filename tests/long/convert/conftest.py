@@ -1,0 +1,1 @@
+from convert.conftest import compare, own_cache  # noqa: F401
