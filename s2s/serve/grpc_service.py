@@ -197,7 +197,7 @@ def _filled(response: Any, model: str, id_: str, outputs: dict[str, Any]) -> Any
             response.outputs.add(name=name, datatype=output.datatype, shape=output.shape)
             response.raw_output_contents.append(wire.as_raw(output))
         else:
-            response.parameters[name].string_value = output
+            response.parameters[name].string_param = output
     return response
 
 
