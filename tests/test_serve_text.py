@@ -11,9 +11,10 @@ from tritonclient.grpc import InferRequestedOutput
 from tritonclient.utils import InferenceServerException
 
 import s2s as api
+from s2s.cli.serve import serve
 from s2s.serve.messages import Inbox, framed
 from s2s.serve.scheduler import Job, Scheduler
-from s2s.serve.settings import named
+from s2s.serve.settings import ServeSettings, named
 
 INFER = "/v2/models/digits/infer"
 
@@ -118,6 +119,14 @@ def test_what_is_refused_before_anything_starts(s2s):
         assert (
             "change --grpc-port" in s2s("serve", "model", *serving.FREE_PORTS, taken, code=2).stderr
         )
+
+
+def test_the_help_gives_the_real_defaults():
+    for option in serve.params:
+        field = ServeSettings.model_fields.get(option.name)
+        if field and field.default and not option.is_flag:
+            shown = option.help.rpartition("[default: ")[2][:-1]
+            assert type(field.default)(shown) == field.default
 
 
 def test_names():
