@@ -74,7 +74,8 @@ def triton_config(options, batch):
     model_transaction_policy {{decoupled: true}}
     sequence_batching {{
         max_sequence_idle_microseconds: 5000000
-        oldest {{max_candidate_sequences: {options.peer_slots} max_queue_delay_microseconds: {delay}}}
+        oldest {{max_candidate_sequences: {options.peer_slots}
+                max_queue_delay_microseconds: {delay}}}
     }}
     instance_group [{{count: {options.peer_instances} kind: KIND_CPU}}]
     parameters {{key: "s2s" value {{string_value: {json.dumps(json.dumps(given))}}}}}

@@ -50,7 +50,7 @@ def _of_dataset(dataset: Artifact, split: str, most: int) -> list[Row]:
 
 
 def _of_list(path: Path, most: int) -> list[Row]:
-    rows = []
+    rows: list[Row] = []
     for number, line in enumerate(read_lines(path), 1):
         if len(rows) == most or not (fields := line.strip().split(maxsplit=1)):
             continue

@@ -60,7 +60,9 @@ def serve(data: str | None, token_file: str | None, show: str | None, **options:
         if final or show == "partial":
             emit(f"{name}\t{'final' if final else 'partial'}\t{text}")
 
-    speed = bench_serve(path, token=read_token(token_file), heard=show and heard, **options)
+    speed = bench_serve(
+        path, token=read_token(token_file), heard=heard if show else None, **options
+    )
     return speed, _table(speed)
 
 

@@ -73,7 +73,8 @@ def _response(model: str, body: _Body, outputs: dict[str, Any]) -> web.Response:
     for name, it in outputs.items():
         if not isinstance(it, Tensor):
             continue
-        listed.append(entry := {"name": name, "datatype": it.datatype, "shape": it.shape})
+        entry: dict[str, Any] = {"name": name, "datatype": it.datatype, "shape": it.shape}
+        listed.append(entry)
         if binary.get(name, usual):
             raws.append(wire.as_raw(it))
             entry["parameters"] = {"binary_data_size": len(raws[-1])}

@@ -6,8 +6,9 @@ from typing import Any
 
 from aiohttp import web
 
-from s2s.serve.gateway import Gateway, Route
+from s2s.serve.gateway import Gateway
 from s2s.serve.messages import Refusal
+from s2s.serve.routes import Route
 
 GATEWAY = web.AppKey("gateway", Gateway)
 

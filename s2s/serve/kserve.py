@@ -13,10 +13,12 @@ from s2s import __version__
 from s2s.audio.read import RATES
 from s2s.errors import unknown_name
 from s2s.schema import LOG_PROB, OUTPUT, SCORE
-from s2s.serve.gateway import Caller, Gateway, Reply, Route, Step
+from s2s.serve.gateway import Caller, Gateway, Reply, Step
 from s2s.serve.messages import FULL_SCALE, Refusal
+from s2s.serve.routes import Route
 
-SERVER = {"name": "s2s", "version": __version__, "extensions": ["sequence", "model_configuration"]}
+_EXTENSIONS = ["sequence", "model_configuration", "binary_tensor_data", "parameters"]
+SERVER = {"name": "s2s", "version": __version__, "extensions": _EXTENSIONS}
 DTYPES = {"FP32": np.dtype("<f4"), "INT32": np.dtype("<i4")}
 WHOLE_OUTPUTS = {"TEXT": "BYTES", "SCORE": "FP32", "JSON": "BYTES"}
 LATTICE_OUTPUTS = ("RAW_LATTICE", "LATTICE_WORDS")
@@ -114,7 +116,9 @@ async def infer(gateway: Gateway, asked: Inference) -> dict[str, Any]:
     if not asked.is_chunk:
         return await _whole(gateway, asked)
     answer = asyncio.get_running_loop().create_future()
-    await feed(gateway, Caller(), asked, lambda it: answer.done() or answer.set_result(it))
+    await feed(
+        gateway, Caller(), asked, lambda it: None if answer.done() else answer.set_result(it)
+    )
     if isinstance(found := await answer, Refusal):
         raise found
     return as_tensors(found)

@@ -32,7 +32,7 @@ class Metrics(Collector):
         )
         for model in self._models:
             for status in Status.__members__:
-                refusals.add_metric([model.served.name, status], *total(model.front_ends, status))
+                refusals.add_metric([model.served.name, status], total(model.front_ends, status)[0])
         yield refusals
 
     def _instances(self) -> Iterator[Metric]:
@@ -44,7 +44,7 @@ class Metrics(Collector):
                 own = [model.served.name, str(index)]
                 channels.add_metric(own, model.channels.loads[index])
                 for name, family in sums.items():
-                    family.add_metric(own, *counters.read(name))
+                    family.add_metric(own, counters.read(name)[0])
         yield from (channels, *sums.values())
 
     def _histograms(self) -> Iterator[Metric]:

@@ -20,10 +20,12 @@ from s2s.stages.load import Model
 
 log = logging.getLogger(__name__)
 
-SLACK = 0.25
-"""Seconds by which work that nobody waits for gives way to work that somebody does."""
+SLACK, UPLOAD_SLACK = 1.0, 10.0
+"""Seconds by which a chunk that wants no answer, and a file, give way to a chunk that wants one."""
 _UPLOAD_CHUNKS = 8
 """What a block of a file counts for in a batch."""
+_ROOM_ON_A_CPU = 128
+"""Streams whose state is set aside at the start. There, making room for more is quick."""
 _SCALE = np.float32(1 / FULL_SCALE)
 _FAINT = f"no sample reached 1, and full scale is {FULL_SCALE}; multiply floats by that"
 
@@ -42,12 +44,8 @@ class Upload(Job):
     """A file goes through in blocks, so that a long one holds up no live stream."""
 
     def __init__(self, whole: Whole, answer: Answer) -> None:
-        self.whole, self.answer, self.due, self.size = (
-            whole,
-            answer,
-            time.monotonic(),
-            _UPLOAD_CHUNKS,
-        )
+        self.whole, self.answer = whole, answer
+        self.due, self.size = time.monotonic() + UPLOAD_SLACK, _UPLOAD_CHUNKS
         self.stream: Any = None
         self.blocks: Any = None
         self.rate, self.next = 0, None
@@ -73,10 +71,13 @@ class Streams:
         self._records = records_for(model, recognizer.options)
         self._open: dict[int, Sequence] = {}
         self._warned = False
+        self._room = math.ceil(channels.size / len(channels.loads))
+        if model.hardware.device.type == "cpu":
+            self._room = min(self._room, _ROOM_ON_A_CPU)
 
     def warm(self) -> None:
         listener, samples = self._listener, noise(self._settings.chunk_size)
-        listener.warm(streams=math.ceil(self._channels.size / len(self._channels.loads)))
+        listener.warm(streams=self._room)
         streams = [listener.open(listener.recognizer.sample_rate) for _ in range(2)]
         for last in [False] * 7 + [True]:
             for stream in streams:
@@ -184,7 +185,7 @@ class Streams:
         if not upload.stream:
             if unknown := upload.whole.choices.keys() - self.choices:
                 raise Refusal(f"this model's search is set at the start; leave out {min(unknown)}")
-            upload.rate, upload.blocks = opened(*upload.whole.inputs, self._settings.max_seconds)
+            upload.rate, upload.blocks = opened(upload.whole.inputs[0], self._settings.max_seconds)
             upload.next, upload.stream = next(upload.blocks), self._listener.open(upload.rate)
         block: Any = upload.next
         upload.next = next(upload.blocks, None)
@@ -197,7 +198,7 @@ class Streams:
             self._counters.add("rows")
             upload.answer(upload.whole.ticket, found)
         else:
-            upload.due = now + SLACK
+            upload.due = now + UPLOAD_SLACK
             self._scheduler.add(upload)
 
     def _fail(self, job: Sequence | Upload, refusal: Refusal) -> None:

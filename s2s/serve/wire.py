@@ -34,7 +34,7 @@ def tensor(name: str, datatype: str, shape: Sequence[int], content: Any) -> Tens
 
 def elements(content: bytes) -> list[bytes]:
     """Each is a 4-byte length, and then its bytes."""
-    found, end = [], 0
+    found, end = list[bytes](), 0
     while end < len(content):
         start = end + _LENGTH.size
         end = start + _LENGTH.unpack_from(content, end)[0]

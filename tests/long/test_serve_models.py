@@ -47,6 +47,7 @@ def exact_wav(samples):
     return Path("said.wav")
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 def test_several_models_in_one_server(spoken, counting, tmp_path):
     tiny_speech.wav2vec2(tmp_path / "wav2vec2")
     tiny_speech.whisper(tmp_path / "whisper")
