@@ -128,3 +128,8 @@ def test_with_no_budget_the_rate_holds_until_validation_stalls():
     assert schedule.rate(state) == pytest.approx(0.5)
     state.step = 1000
     assert schedule.finished(state)
+
+
+@pytest.mark.parametrize("size", [1e-3, 1e-11, 1e-13, 1e-15, 1e-25, 0.0])
+def test_muon_takes_no_large_step_on_a_vanishing_gradient(size):
+    assert torch.linalg.matrix_norm(orthogonalize(torch.randn(16, 24) * size), 2) < 1.4

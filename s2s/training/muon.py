@@ -12,6 +12,8 @@ from s2s.training.rules import Step
 # Each is the minimax fit to 1 over what the one before leaves. Together they take [0.008, 1] into
 # [0.63, 1.37], in three iterations where the usual coefficients need five.
 NEWTON_SCHULZ = [(6.9298, -18.4588, 12.9014), (4.0195, -3.602, 0.847), (2.9299, -2.2339, 0.4977)]
+# Below this, the squares in a float32 norm underflow, and scaling by it would blow the matrix up.
+_LEAST_NORM = 1e-15
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
@@ -24,7 +26,7 @@ def orthogonalize(matrix: Tensor) -> Tensor:
         gram = multiply(x.mT, x) if tall else multiply(x, x.mT)
         if step == 0:
             # The Gram matrix's norm bounds the largest singular value more tightly than x's.
-            scale = (torch.linalg.matrix_norm(gram, keepdim=True) + 1e-30).rsqrt()
+            scale = (torch.linalg.matrix_norm(gram, keepdim=True) + _LEAST_NORM).rsqrt()
             gram *= scale.square()
         polynomial = multiply(gram, gram).mul_(c).add_(gram, alpha=b)
         polynomial.diagonal(dim1=-2, dim2=-1).add_(a)
