@@ -29,6 +29,8 @@ class Channels:
         self._keys, self.callers = context.RawArray("q", size), context.RawArray("q", size)
         """For each slot, the gRPC stream that last fed it, or 0."""
         self.instances, self.touched = context.RawArray("i", size), context.RawArray("d", size)
+        self.left = context.RawArray("q", size)
+        """How many more samples each may have."""
         self.loads = context.RawArray("i", instances)
         self._guesses = [0] * _GUESSES
         """Where this process last found a key."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from s2s.errors import S2SError, unknown_name
 from s2s.serve.channels import key_of
-from s2s.serve.messages import Chunk, Drop, Refusal, Status, Whole
+from s2s.serve.messages import Chunk, Drop, Refusal, Status, Whole, too_long
 from s2s.serve.routes import Link, Route
 from s2s.serve.settings import Choices
 from s2s.serve.shared import Shared
@@ -122,7 +122,12 @@ class Gateway:
                     f"and it is closed after an error or {self.settings.idle_limit:g} s of idleness"
                 )
             samples, rate, outputs = read()
-            slot = self._claim(route, key, step) if slot is None else slot
+            if slot is None:
+                slot = self._claim(route, key, step)
+                channels.left[slot] = round(self.settings.max_seconds * rate)
+            channels.left[slot] -= len(samples)
+            if channels.left[slot] < 0:
+                raise too_long(self.settings.max_seconds)
         except BaseException as error:
             self._room.release()
             if slot is not None:

@@ -33,6 +33,12 @@ class Refusal(Exception):
         self.text, self.status = text, status
 
 
+def too_long(max_seconds: float) -> Refusal:
+    return Refusal(
+        f"the audio is over the limit of {max_seconds:g} s; send it in parts", Status.OUT_OF_RANGE
+    )
+
+
 @dataclass(frozen=True)
 class Card:
     """An instance's first message, once it is warm."""

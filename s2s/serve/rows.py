@@ -11,7 +11,7 @@ import numpy as np
 
 from s2s.errors import S2SError, describe
 from s2s.serve.counters import Counters
-from s2s.serve.messages import Refusal, Status, Whole
+from s2s.serve.messages import Refusal, Status, Whole, too_long
 from s2s.serve.scheduler import Answer, Job
 from s2s.serve.settings import Choices, Served, ServeSettings
 from s2s.stages.load import Model
@@ -142,12 +142,6 @@ def opened(content: bytes, max_seconds: float) -> tuple[int, Iterator[np.ndarray
             raise Refusal(f"the audio: {error}") from None
 
     return next(found := blocks()), found
-
-
-def too_long(max_seconds: float) -> Refusal:
-    return Refusal(
-        f"the audio is over the limit of {max_seconds:g} s; send it in parts", Status.OUT_OF_RANGE
-    )
 
 
 def refusal_for(error: Exception) -> Refusal:

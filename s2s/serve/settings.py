@@ -46,7 +46,7 @@ class ServeSettings(Settings):
     max_queue: int = Field(1024, ge=2, le=1 << 16)
     """For each front end: the chunks that may wait, and apart from them the lines or files."""
     max_message_mb: int = Field(32, ge=1, le=2047)
-    max_seconds: float = Field(3600.0, gt=0)
+    max_seconds: float = Field(3600.0, gt=0, le=1e9)
     """Of audio, in a sequence or a file."""
     drain_seconds: float = Field(25.0, ge=0)
     """How long open work may go on after a signal."""

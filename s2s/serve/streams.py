@@ -13,7 +13,7 @@ from s2s.serve.channels import Channels
 from s2s.serve.counters import Counters
 from s2s.serve.messages import FULL_SCALE, Chunk, Drop, Refusal, Status, Whole
 from s2s.serve.outputs import Outputs
-from s2s.serve.rows import as_answer, noise, opened, records_for, refusal_for, too_long
+from s2s.serve.rows import as_answer, noise, opened, records_for, refusal_for
 from s2s.serve.scheduler import Answer, Job, Scheduler
 from s2s.serve.settings import Served, ServeSettings
 from s2s.stages.load import Model
@@ -37,7 +37,7 @@ class Sequence(Job):
         """Each chunk with when it is due, and its samples in the front end's memory."""
         self.fed: list[tuple[Chunk, Answer]] = []
         self.stream: Any = None
-        self.heard, self.peak, self.served = 0, 0.0, 0.0
+        self.peak, self.served = 0.0, 0.0
 
 
 class Upload(Job):
@@ -138,18 +138,16 @@ class Streams:
 
     def _feed(self, sequence: Sequence, share: int) -> None:
         sequence.stream = sequence.stream or self._listener.open(sequence.rate)
-        before = sequence.heard
+        heard = 0
         for _ in range(share):
             _, chunk, samples, answer = sequence.queue.popleft()
             sequence.fed.append((chunk, answer))
-            sequence.heard += chunk.samples
-            if sequence.heard > self._settings.max_seconds * sequence.rate:
-                raise too_long(self._settings.max_seconds)
+            heard += chunk.samples
             if sequence.peak < 1:
                 sequence.peak = np.abs(samples).max(initial=sequence.peak)
             sequence.stream.feed(samples * _SCALE, chunk.last)
         self._counters.add("chunks", share)
-        self._counters.add("audio_seconds", (sequence.heard - before) / sequence.rate)
+        self._counters.add("audio_seconds", heard / sequence.rate)
 
     def _answer(self, sequence: Sequence, now: float) -> None:
         partial: dict[str, Any] = {}

@@ -29,7 +29,7 @@ def server(streaming):
     options = ["--instances=2", "--front-ends=2", "--precision=fp32", "--max-message-mb=1"]
     options += [
         f"--max-channels={CHANNELS}",
-        "--idle-limit=2",
+        "--idle-limit=4",
         "--max-seconds=12",
         "--max-queue=32",
     ]
@@ -56,7 +56,7 @@ def test_health_metadata_and_config(server):
         first = client.get_model_metadata("kaldi_online").inputs[0]
         assert (first.name, first.datatype, first.shape[1]) == ("WAV_DATA", "FP32", 8160)
         config = client.get_model_config("kaldi_online").config
-        assert config.sequence_batching.max_sequence_idle_microseconds == 2_000_000
+        assert config.sequence_batching.max_sequence_idle_microseconds == 4_000_000
         with pytest.raises(InferenceServerException, match=r"NOT_FOUND.*kaldi_online"):
             client.get_model_metadata("kaldi")
         with pytest.raises(InferenceServerException, match="UNIMPLEMENTED"):
