@@ -59,6 +59,8 @@ class Network(nn.Module):
     """Whether its input is frames of features, and its config a `FeatureSettings`."""
     frozen: tuple[str, ...] = ()
     """Patterns for the weights that fine-tuning an imported model leaves alone by default."""
+    rate_share = 1.0
+    """How much of the learning rate that suits its width it can bear."""
     state_size = 0
     """How many numbers a language model carries from one part of a text to the next."""
 

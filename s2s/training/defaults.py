@@ -75,7 +75,7 @@ def with_defaults(
         batch_tokens = max(batch_tokens, wide if width > 256 else 0)
     batch_tokens = (own | given).get("batch_tokens", batch_tokens)
     # A recurrent language model's gates are squashed, and so bear larger steps.
-    rate = _RATES[optimizer] * min(256 / width, 1.5) * (3 if recurrent else 1)
+    rate = _RATES[optimizer] * min(256 / width, 1.5) * (3 if recurrent else task.network.rate_share)
     # Weights are a moving average of updates. Decay sets its span, here to about three epochs.
     decay = min(batch_tokens / (3 * train.tokens * rate), 0.3)
     valid_tokens = valid.tokens * min(chosen.valid_rows / max(valid.rows, 1), 1)

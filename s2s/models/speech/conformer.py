@@ -72,6 +72,7 @@ def _preset(layers: int, width: int, heads: int, channels: int, **more: Any) -> 
     return sizes | {"channels": channels} | more
 
 
+_SHALLOW = 4
 _STREAMING: dict[str, Any] = {"streaming": True, "normalize": "running"}
 
 
@@ -118,11 +119,11 @@ class Speller(Transformer):
 class Conformer(Acoustic):
     Config = ConformerConfig
     presets: ClassVar = {
-        "conformer-tiny": _preset(4, 128, heads=4, channels=16, feed_forward=256),
+        "conformer-tiny": _preset(4, 128, heads=4, channels=32, feed_forward=256),
         "conformer-small": _preset(12, 192, heads=3, channels=32),
         "conformer-base": _preset(16, 256, heads=4, channels=128, kernel=31),
         "conformer-big": _preset(17, 512, heads=8, channels=256, kernel=31),
-        "conformer-streaming-tiny": _preset(4, 128, 4, 16, feed_forward=256, **_STREAMING),
+        "conformer-streaming-tiny": _preset(4, 128, 4, 32, feed_forward=256, **_STREAMING),
         "conformer-streaming": _preset(12, 192, heads=3, channels=32, **_STREAMING),
     }
     config: ConformerConfig
@@ -140,6 +141,12 @@ class Conformer(Acoustic):
         self.input = nn.Linear(bands * channels, config.width)
         self.input_norm = nn.LayerNorm(config.width)
         self.layers: Any = nn.ModuleList(Layer(config) for _ in range(config.layers))
+        # Each block's norm thins out the input by what the block adds, and in a deep stack soon
+        # leaves none of it. So there, blocks start by adding less, and change more slowly.
+        self.rate_share = min(_SHALLOW / config.layers, 1.0)
+        for name, weight in self.layers.named_parameters():
+            if ".output." in name:
+                weight.data *= self.rate_share
         self.output = nn.Linear(config.width, vocab_size)
         if config.decoder_layers:
             self.speller = Speller(config.transformer, vocab_size)
