@@ -17,6 +17,10 @@ WORDS = {
     "eel": (200, 3200),
 }
 SHAPE = {"layers": 1, "width": 32, "heads": 2, "feed_forward": 64, "channels": 4, "kernel": 5}
+PLAIN = dict.fromkeys(
+    ["speed", "stretch", "warp", "frequency_masks", "time_masks", "consistency"], 0
+)
+"""Tones differ only in pitch, which the usual augmentation would change or hide."""
 
 
 def sentence(count, seed):
@@ -61,7 +65,7 @@ def dataset(folder):
 
 def train(data, output, steps=100, **shape):
     settings = {f"model.{name}": value for name, value in (SHAPE | {"bands": 24} | shape).items()}
-    settings |= {"speed": 0, "frequency_masks": 0, "time_masks": 0, "noise": 0.5, "dropout": 0}
+    settings |= PLAIN | {"noise": 0.5, "dropout": 0}
     settings |= {"batch_tokens": 250, "learning_rate": 0.02, "warmup_steps": 10}
     settings |= {"precision": "fp32"}
     return s2s.train(data, settings=settings, max_steps=steps, output=output)

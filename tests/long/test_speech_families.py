@@ -6,7 +6,7 @@ from runs import log_of
 
 import s2s
 
-PLAIN = {"speed": 0, "stretch": 0, "frequency_masks": 0, "time_masks": 0, "batch_tokens": 400}
+PLAIN = tones.PLAIN | {"batch_tokens": 400}
 
 
 @pytest.fixture(scope="module")

@@ -4,17 +4,21 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tones
+import torch
 from runs import last_weights, log_of
 
 import s2s
 from s2s.audio import clips
+from s2s.audio.augment import augmented
 from s2s.audio.features import Features
-from s2s.audio.settings import FeatureSettings
+from s2s.audio.settings import Augmentation, FeatureSettings
 from s2s.errors import S2SError
+from s2s.tasks.asr.ctc_loss import disagreement
+from s2s.tasks.asr.task import Recognition
 from s2s.training import batches
 from s2s.training.config import TrainConfig
 from s2s.training.mixing import mixed
-from s2s.training.task import Sizes
+from s2s.training.task import Census, Sizes
 
 TOY = {f"model.{name}": value for name, value in tones.SHAPE.items()}
 TOY |= {"model.bands": 24, "batch_tokens": 200, "precision": "fp32", "valid_metric": "loss"}
@@ -36,6 +40,30 @@ def test_augmentation_does_not_depend_on_the_passes(spoken):
     ]
     first, second = (log_of(run.path)[0] for run in runs)
     assert first["gradient_norm"] == pytest.approx(second["gradient_norm"], rel=1e-4)
+
+
+def test_a_small_corpus_is_changed_most_and_an_imported_model_not_at_all(spoken):
+    task = Recognition.create(spoken, "conformer-tiny", tones.SHAPE)
+    little, some, much = (Census(1000, round(hours * 90_000), 0) for hours in (0.5, 5, 100))
+    fitted = [TrainConfig(**task.defaults(each, False, False)) for each in (little, some, much)]
+    assert fitted[0].time_masks > fitted[1].time_masks > fitted[2].time_masks > 0
+    assert [bool(config.consistency) for config in fitted] == [True, False, False]
+    assert not task.defaults(little, True, True).keys() & Augmentation.model_fields
+
+
+def test_consistency_compares_two_disguises_of_one_timing():
+    features, energies = Features(FeatureSettings()), torch.rand(100, 80)
+    how = Augmentation(stretch=0.3, frequency_masks=2, consistency=1)
+    first, second = augmented(how, features, energies, np.random.default_rng(0)).chunk(2)
+    shown = (first != 0) & (second != 0)
+    assert len(first) != 100 and shown.any() and torch.equal(first[shown], second[shown])
+    assert not torch.equal(first, second)
+
+
+def test_each_version_learns_from_the_other_and_does_not_teach_itself():
+    logits = torch.randn(2, 5, 7, requires_grad=True)
+    [gradient] = torch.autograd.grad(disagreement(*logits.log_softmax(2)), logits)
+    torch.testing.assert_close(gradient, logits.softmax(2) - logits.softmax(2).flip(0))
 
 
 def test_clips_too_short_for_their_text_or_too_long_are_dropped_and_counted(tmp_path, caplog):

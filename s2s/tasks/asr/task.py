@@ -1,6 +1,7 @@
 """Recognition by CTC: a network that labels frames, with its tokenizer and its loss."""
 
 import logging
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -18,14 +19,17 @@ from s2s.tasks.asr.ctc_loss import ctc_loss, disagreement, frames_needed
 from s2s.tasks.asr.recognizer import DecodableCtc
 from s2s.tasks.hearing import HearingTask
 from s2s.training.batches import by_length
-from s2s.training.config import TrainConfig
-from s2s.training.task import INPUTS, Output, Sizes
+from s2s.training.config import TOKENS_A_SECOND, TrainConfig
+from s2s.training.task import INPUTS, Census, Output, Sizes
 
 log = logging.getLogger(__name__)
 
 CTC_SHARE = 0.3
 """Of the loss, if there is an attention decoder too."""
 FEW_TOKENS_A_SECOND = 4.5
+AMPLE_HOURS = 30
+"""From one hour of training audio up to this many, the defaults go from SCARCE to the usual."""
+SCARCE = {"stretch": 0.3, "warp": 0.05, "noise": 0.5, "time_masks": 4.5, "dropout": 0.15}
 _VALID_PASS = 5000
 
 
@@ -64,6 +68,23 @@ class Recognition(HearingTask, DecodableCtc):
 
     def own_config(self) -> dict[str, Any]:
         return super().own_config() | {"consistency": self.consistency}
+
+    def defaults(self, train: Census, fine_tuning: bool, imported: bool) -> dict[str, Any]:
+        """A network soon has a small corpus by heart, unless each clip comes much changed."""
+        usual = super().defaults(train, fine_tuning, imported)
+        hours = train.tokens / TOKENS_A_SECOND / 3600
+        if imported or hours >= AMPLE_HOURS:
+            return usual
+        ample = math.log(max(hours, 1), AMPLE_HOURS)
+        fitted = usual | {
+            name: round(most + ample * (usual.get(name, 0) - most), 2)
+            for name, most in SCARCE.items()
+        }
+        if self.tokenizer.type == "char":  # They leave few frames to spare.
+            fitted["stretch"] = min(fitted["stretch"], 0.1)
+        if hours < 2:
+            fitted |= {"consistency": 0.3, "frequency_masks": 3, "frequency_mask": 0.15}
+        return fitted
 
     def adapt_to(self, dataset: Artifact, train: pa.Table, config: TrainConfig) -> None:
         super().adapt_to(dataset, train, config)
