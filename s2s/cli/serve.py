@@ -32,7 +32,7 @@ def _setting(flag: str, metavar: str, default: Any, text: str) -> Any:
 @click.option("--no-token", is_flag=True, help="Let in anyone who can reach --host.")
 @click.option("--tls-cert", metavar="FILE", help="A PEM certificate, for all three ports.")
 @click.option("--tls-key", metavar="FILE", help="Its key.")
-@_count("--instances", help="Processes for each model.  [default: one a GPU, or for 2 cores]")
+@_count("--instances", help="Processes for each model.  [default: one a GPU, or by the cores]")
 @_count("--threads", help="For each instance.  [default: its share of the cores]")
 @_count("--front-ends", help="Processes that speak to clients.  [default: one for 4 cores]")
 @_count("--max-batch", help="Chunks, lines or files.  [default: by the model and the device]")

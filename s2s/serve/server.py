@@ -19,7 +19,7 @@ from s2s.serve.counters import Counters
 from s2s.serve.settings import Served, ServeSettings
 from s2s.serve.shared import Shared, SharedModel, address, child, tls_context
 from s2s.stages.convert import resolve
-from s2s.store.model import open_model
+from s2s.store.model import open_model, read_config
 
 log = logging.getLogger(__name__)
 
@@ -198,14 +198,19 @@ def _checked(settings: ServeSettings) -> ServeSettings:
 
 def _placed(settings: ServeSettings, models: list[Served]) -> tuple[ServeSettings, list[Served]]:
     """Settle how many processes there are, and each instance's threads."""
-    cores, instances = _cores(), settings.instances
-    if not instances:
-        by_cores = min(cores // (_CORES_PER_INSTANCE * len(models)), _MOST_BY_DEFAULT)
-        instances = _gpus(models[0]) or by_cores or 1
+    cores = _cores()
     fronts = settings.front_ends or min(cores // _CORES_PER_FRONT_END, _MOST_BY_DEFAULT) or 1
+    # A streaming network's small passes gain little from a second thread.
+    each = 1 if all(map(_streams, models)) else _CORES_PER_INSTANCE
+    by_cores = min(cores // (each * len(models)), _MOST_BY_DEFAULT) or 1
+    instances = settings.instances or _gpus(models[0]) or by_cores
     threads = {"threads": cores // (instances * len(models)) or 1}
     placed = settings.model_copy(update={"instances": instances, "front_ends": fronts})
     return placed, [replace(it, loading={**threads, **it.loading}) for it in models]
+
+
+def _streams(model: Served) -> bool:
+    return bool(read_config(open_model(model.path)).get("model", {}).get("streaming"))
 
 
 def _gpus(model: Served) -> int:
