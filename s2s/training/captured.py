@@ -3,6 +3,7 @@
 A graph has fixed shapes, so each input is filled out to one of a few sizes.
 """
 
+import gc
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -46,8 +47,9 @@ class CapturedPasses:
         self._share.fill_(dropout and dropout / self._config.dropout)
         if shape not in self._graphs and self._warm and len(self._graphs) < MOST_GRAPHS:
             assert self._record
-            if not self._graphs:  # A graph cannot use the memory that the first pass has freed.
-                torch.cuda.empty_cache()
+            if not self._graphs:
+                gc.collect()  # A node left from the first pass would join its stream to the graph.
+                torch.cuda.empty_cache()  # A graph cannot use the memory that the pass has freed.
             inputs = torch.empty_like(staged, device=device)
             self._graphs[shape] = inputs, self._record(partial(self._pass, inputs, shape))
         if shape in self._graphs:

@@ -35,12 +35,12 @@ def test_other_families_and_settings(digits, counting):
 
 @pytest.mark.parametrize(("optimizer", "zero"), [("muon", 0), *(("adamw", n) for n in range(4))])
 def test_fp16_overflows_and_recovers(digits, toy, optimizer, zero, monkeypatch):
-    monkeypatch.setattr("s2s.training.schedule.FIRST_LOSS_SCALE", 2.0**28)
+    monkeypatch.setattr("s2s.training.schedule.FIRST_LOSS_SCALE", 2.0**32)
     settings = toy | {"precision": "fp16", "optimizer": optimizer, "valid_metric": "loss"}
     log = log_of(s2s.train(digits, settings=settings, max_steps=60, zero=zero).path)
     skipped = [record for record in log if record.get("skipped")]
     assert log[0] in skipped and 3 < len(skipped) < 20
-    assert log[-1]["loss_scale"] == 2.0**28 / 2 ** len(skipped)
+    assert log[-1]["loss_scale"] == 2.0**32 / 2 ** len(skipped)
     assert log[-1]["loss"] < 0.8 * log[0]["loss"]
 
 

@@ -42,6 +42,11 @@ class Recorder:
     def record(self, function: Callable[[], object]) -> Callable[[], None]:
         global _seconds
         before, began, graph = _seconds, time.perf_counter(), torch.cuda.CUDAGraph()
+        free, total = torch.cuda.mem_get_info()
+        if free < total // 4:  # During a capture, torch cannot take back what dead graphs held.
+            torch.cuda.empty_cache()
+        # Beginning a capture resets the random state on the device, which a replay may be reading.
+        self._stream.wait_stream(torch.cuda.current_stream())
         with ExitStack() as stack:
             if gc.isenabled():  # Collecting an old graph would spoil the capture.
                 gc.disable()
@@ -50,5 +55,6 @@ class Recorder:
             graph.capture_begin(self._pool, capture_error_mode="thread_local")
             stack.callback(graph.capture_end)
             function()
+        torch.cuda.current_stream().wait_stream(self._stream)
         _seconds = before + time.perf_counter() - began
         return graph.replay
