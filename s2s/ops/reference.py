@@ -23,6 +23,8 @@ ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
 }
 HIDDEN = -1e4
 """A bias that hides keys from attention. Those far before a query may then be skipped."""
+WIDEST_HEAD = 256
+"""On a GPU, attention with wider heads takes the form here."""
 Record = Callable[[Callable[[], object]], Callable[[], None]]
 """Captures a function without running it, and returns what does its work each time.
 

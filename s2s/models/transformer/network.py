@@ -22,6 +22,7 @@ from s2s.models.transformer.config import PRESETS, TransformerConfig
 from s2s.models.transformer.fixed import FixedTransformerState
 from s2s.models.transformer.layers import Attention, Stack
 from s2s.ops import Packed
+from s2s.ops.reference import WIDEST_HEAD
 
 
 class Transformer(Seq2Seq):
@@ -71,8 +72,9 @@ class Transformer(Seq2Seq):
 
     @property
     def takes_filler(self) -> bool:
-        """The gradient of relative positions comes from the plain form of attention."""
-        return self.config.positions != "relative"
+        """The plain form of attention, which does not, serves these two cases."""
+        wide = self.config.attention_width > self.config.heads * WIDEST_HEAD
+        return self.config.positions != "relative" and not wide
 
     def longest_output(self, source_length: int) -> int | None:
         if self.config.positions != "learned":

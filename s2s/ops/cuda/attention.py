@@ -11,7 +11,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-WIDEST_HEAD = 256
 _LOG2_E = tl.constexpr(1.4426950408889634)
 
 

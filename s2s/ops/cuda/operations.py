@@ -12,7 +12,7 @@ from s2s.ops.cuda import attention, backward, cached, jit, norms, softmax
 from s2s.ops.cuda.elementwise import Mask
 from s2s.ops.cuda.norms import Norm
 from s2s.ops.recurrence import CellKind, State
-from s2s.ops.reference import Activation, Operations, Record
+from s2s.ops.reference import WIDEST_HEAD, Activation, Operations, Record
 
 _CUDNN: dict[CellKind, Any] = {"rnn": torch.rnn_tanh, "gru": torch.gru, "lstm": torch.lstm}
 _KEPT_SPANS = 3
@@ -115,7 +115,7 @@ class CudaOperations(Operations):
         bias: Tensor | None = None,
     ) -> Tensor:
         offsets, learns = (query_offsets, memory_offsets), bias is not None and bias.requires_grad
-        if learns or queries.shape[1] > heads * attention.WIDEST_HEAD:
+        if learns or queries.shape[1] > heads * WIDEST_HEAD:
             return super().attend(queries, memory, *offsets, heads, causal, bias)
         spans = self._spans_of(queries, memory, offsets, causal)
         exact = "ieee" if self.dtype == torch.float32 and not self._tf32 else "tf32"
