@@ -36,6 +36,9 @@ from s2s.text.tokenizer import Tokenizer, list_characters
 
 log = logging.getLogger(__name__)
 
+WORDS_LM_WEIGHT = 0.2
+"""A network that writes whole words has no spelling to mend, and knows how common each one is."""
+
 
 @dataclass(frozen=True)
 class Searching:
@@ -64,6 +67,8 @@ class DecodableCtc(DecodableAudio):
 
     def settle(self, defaults: Mapping[str, Any], choices: Mapping[str, Any]) -> RecognitionOptions:
         streams, spells = self.network.streams, self.network.speller is not None
+        if self.tokenizer.type == "word":
+            defaults = {"lm_weight": WORDS_LM_WEIGHT, **defaults}
         return RecognitionOptions.choose(defaults, choices, streams, spells)
 
     def recognizer(self, options: RecognitionOptions) -> "CtcRecognizer":
