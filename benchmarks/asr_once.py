@@ -22,8 +22,13 @@ def ours(paths, model, precision, threads, **options):
 
 @functools.cache
 def _whisper(folder, workers, threads):
+    import av
     from faster_whisper import WhisperModel
 
+    # faster-whisper 1.2.1 passes an argument that PyAV has since dropped.
+    av.open = lambda *arguments, metadata_errors=None, _open=av.open, **more: _open(
+        *arguments, **more
+    )
     return WhisperModel(
         folder, "cpu", compute_type="int8", cpu_threads=threads, num_workers=workers
     )
