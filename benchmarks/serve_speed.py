@@ -8,7 +8,8 @@ all the cores and in one for each core, of which the faster counts. `flat` is th
 --streams users to a server that admits --channels.
 
 VENV has the package nvidia-pytriton, which holds Triton itself, and all that s2s needs, on a Python
-that Triton supports. The peer runs `triton_model.py`: with each --peer-batch, in turn.
+that Triton supports. Its NumPy 1 needs pyarrow 20: under NumPy 2, Triton's tensors come out wrong.
+The peer runs `triton_model.py`: with each --peer-batch, in turn.
 """
 
 import argparse
@@ -201,7 +202,7 @@ def main():
             measure(options, "s2s, overload", server, streams=2 * options.streams, **paced)
     for batch in options.peer_batch if options.triton else ():
         with triton_server(options, batch) as server:
-            bench_serve(options.data, max_utterances=16, **server)  # To warm it.
+            bench_serve(options.data, max_utterances=options.utterances, **server)  # To warm it.
             measure(options, f"Triton, batches of {batch}", server, **search)
 
 
