@@ -182,5 +182,7 @@ FAULTS = {
     "doubles": (_with_data(np.zeros((1, 80))), "FP64"),
     "output": (lambda: {"outputs": [triton.InferRequestedOutput("TXT")]}, "unknown output"),
     "rate": (lambda: {"parameters": {"sample_rate": 3}}, "sample_rate"),
+    "new rate": (lambda: {"parameters": {"sample_rate": 44_100}}, "sample_rate"),
+    "option": (lambda: {"parameters": {"samplerate": 8000}}, "leave out samplerate"),
 }
 """How each changes a request, and what its refusal says."""

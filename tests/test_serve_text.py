@@ -12,8 +12,10 @@ from tritonclient.utils import InferenceServerException
 
 import s2s as api
 from s2s.cli.serve import serve
+from s2s.errors import S2SError
 from s2s.serve.messages import Inbox, framed
 from s2s.serve.scheduler import Job, Scheduler
+from s2s.serve.server import Server
 from s2s.serve.settings import ServeSettings, named
 
 INFER = "/v2/models/digits/infer"
@@ -85,6 +87,7 @@ def test_all_but_health_needs_the_token(server):
         ("/v1/decode", {"input": 4}, 400, "a list of texts"),
         ("/v1/decode", {"input": "\ud800"}, 400, "UTF-8"),
         ("/v1/decode", {"input": ["4."] * 41}, 413, "40 lines"),
+        ("/v1/decode", b"\n" * 99, 413, "40 lines"),
         ("/v1/decode", b"\xff\xfe", 400, "UTF-8"),
         ("/v1/audio/transcriptions", b"4.", 400, "must be a form"),
         ("/v1/models/digit/decode", b"4.", 404, "did you mean"),
@@ -96,6 +99,16 @@ def test_all_but_health_needs_the_token(server):
 def test_bad_requests_are_refused_clearly(server, path, body, status, cause):
     found = server.http(path, body)
     assert found[0] == status and cause in str(found[1]["error"])
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"), [(["file"] * 2, "two fields"), (["file", *["seed"] * 70], "fewer than")]
+)
+def test_no_part_of_a_form_is_ignored(server, names, cause):
+    parts = (f'--b\r\nContent-Disposition: form-data; name="{it}"\r\n\r\n4\r\n' for it in names)
+    headers = server.headers | {"Content-Type": "multipart/form-data; boundary=b"}
+    found = server.http("/v1/decode", f"{''.join(parts)}--b--\r\n".encode(), headers=headers)
+    assert found[0] == 400 and cause in found[1]["error"]["message"]
 
 
 def test_a_message_too_large_is_refused_unread(server):
@@ -119,6 +132,14 @@ def test_what_is_refused_before_anything_starts(s2s):
         assert (
             "change --grpc-port" in s2s("serve", "model", *serving.FREE_PORTS, taken, code=2).stderr
         )
+
+
+def test_a_server_that_is_still_starting_keeps_its_port():
+    first = Server([], ServeSettings(grpc_port=0))
+    with first._stack:
+        second = Server([], ServeSettings(grpc_port=first._reserve("grpc")))
+        with second._stack, pytest.raises(S2SError, match="change --grpc-port"):
+            second._reserve("grpc")
 
 
 def test_the_help_gives_the_real_defaults():

@@ -31,6 +31,7 @@ class Channels:
         self.instances, self.touched = context.RawArray("i", size), context.RawArray("d", size)
         self.left = context.RawArray("q", size)
         """How many more samples each may have."""
+        self.rates = context.RawArray("i", size)
         self.loads = context.RawArray("i", instances)
         self._guesses = [0] * _GUESSES
         """Where this process last found a key."""

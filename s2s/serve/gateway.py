@@ -101,7 +101,8 @@ class Gateway:
     ) -> None:
         """Send a chunk on, or raise. `read` gives its samples, its rate and the outputs wanted.
 
-        A bad chunk ends its sequence, whose text would otherwise have a silent gap.
+        The rate is 0 for a later chunk that states none. A bad chunk ends its sequence, whose
+        text would otherwise have a silent gap.
         """
         channels, key = route.channels, key_of(step.sequence)
         earlier = caller.refused.pop((route.name, key), None) if caller.refused else None
@@ -122,12 +123,15 @@ class Gateway:
                     f"and it is closed after an error or {self.settings.idle_limit:g} s of idleness"
                 )
             samples, rate, outputs = read()
-            if slot is None:
-                slot = self._claim(route, key, step)
-                channels.left[slot] = round(self.settings.max_seconds * rate)
-            channels.left[slot] -= len(samples)
-            if channels.left[slot] < 0:
+            if slot is not None and rate not in (0, channels.rates[slot]):
+                raise Refusal(f"sample_rate was {channels.rates[slot]} at the sequence's start")
+            left = round(self.settings.max_seconds * rate) if slot is None else channels.left[slot]
+            if len(samples) > left:
                 raise too_long(self.settings.max_seconds)
+            if slot is None:  # Last, as only an instance that has had its start can release it.
+                slot = self._claim(route, key, step)
+                channels.rates[slot] = rate
+            channels.left[slot] = left - len(samples)
         except BaseException as error:
             self._room.release()
             if slot is not None:

@@ -1,5 +1,6 @@
 """HTTP: KServe v2, a plain route for `curl`, OpenAI's transcriptions, and the metrics."""
 
+import re
 import socket
 from typing import Any
 
@@ -14,6 +15,7 @@ from s2s.serve.metrics import Metrics
 from s2s.serve.shared import tls_context
 
 _HEALTH = "/v2/health/"
+_OWN_HOST = re.compile(r"(localhost|[\d.]+|\[.*\])(:\d+)?", re.IGNORECASE)
 
 
 async def _decode(request: web.Request) -> web.Response:
@@ -50,6 +52,19 @@ async def _metrics(request: web.Request) -> web.Response:
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
 
+def _refuse_web_pages(request: web.Request) -> None:
+    """Any site can have a browser post to loopback, or point its own name there and read."""
+    settings = request.app[GATEWAY].settings
+    if settings.token or settings.no_token:
+        return
+    own = settings.tls_cert or _OWN_HOST.fullmatch(request.headers.get("Host", "localhost"))
+    if "Origin" in request.headers or not own:
+        raise Refusal(
+            "web pages, and names other than localhost, need a server with a token or --no-token",
+            Status.PERMISSION_DENIED,
+        )
+
+
 @web.middleware
 async def _guard(request: web.Request, handler: Any) -> web.StreamResponse:
     gateway = request.app[GATEWAY]
@@ -57,6 +72,7 @@ async def _guard(request: web.Request, handler: Any) -> web.StreamResponse:
     try:
         if not request.path.startswith(_HEALTH):
             gateway.authorize(request.headers.get("Authorization"))
+            _refuse_web_pages(request)
         if (request.content_length or 0) > gateway.settings.message_bytes:
             raise Refusal(limit, Status.OUT_OF_RANGE)
         return await handler(request)

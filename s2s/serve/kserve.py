@@ -25,6 +25,7 @@ LATTICE_OUTPUTS = ("RAW_LATTICE", "LATTICE_WORDS")
 
 _LOUDEST = 64 * FULL_SCALE
 _NOT_CHOICES = re.compile("triton_|sequence_|binary_data_output$|priority$|timeout$")
+_CHUNK_PARAMETERS = {"sequence_id", "sequence_start", "sequence_end", "sample_rate"}
 _LINE_END = re.compile(r"\r?\n")
 
 
@@ -135,7 +136,8 @@ async def decode_texts(
     gateway: Gateway, route: Route, texts: list[str], choices: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
     """A text of several lines gives as many, with each one's own record under "lines"."""
-    parted = [_LINE_END.split(text) for text in texts]
+    most = gateway.settings.max_queue  # A text with more line ends than this is refused.
+    parted = [_LINE_END.split(text, maxsplit=most) for text in texts]
     found = iter(await gateway.decode(route, [it for lines in parted for it in lines], choices))
     records = [[next(found) for _ in lines] for lines in parted]
     return [own[0] if len(own) == 1 else _joined(own) for own in records]
@@ -192,8 +194,11 @@ def _chunk(asked: Inference, step: Step, size: int) -> tuple[np.ndarray, int, tu
     samples = data.values[:count]
     if count and not np.abs(samples).max() <= _LOUDEST:
         raise Refusal(f"WAV_DATA holds samples that are not finite, or far beyond {FULL_SCALE}")
-    rate = asked.parameters.get("sample_rate", asked.route.card.sample_rate)
-    if type(rate) is not int or rate not in RATES:
+    for name in asked.parameters.keys() - _CHUNK_PARAMETERS:
+        if not _NOT_CHOICES.match(name):
+            raise Refusal(f"a chunk's only option is sample_rate; leave out {name[:200]}")
+    rate = asked.parameters.get("sample_rate", asked.route.card.sample_rate * step.start)
+    if "sample_rate" in asked.parameters and (type(rate) is not int or rate not in RATES):
         raise Refusal("sample_rate is a whole number, such as 8000")
     if outputs:
         _check_outputs(outputs, _live_outputs(asked.route))

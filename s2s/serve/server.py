@@ -100,6 +100,8 @@ class Server:
             for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
                 held.setsockopt(socket.SOL_SOCKET, option, 1)
             held.bind((host, port))
+            # Or a second server would pass that test until our front ends listen.
+            held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
         except OSError as error:
             cause = str(error.strerror).partition(" (")[0]
             raise S2SError(

@@ -35,10 +35,14 @@ async def read_form(request: web.Request) -> tuple[bytes, dict[str, list[str]]]:
                 if (size := size + len(block)) > request.client_max_size:
                     raise web.HTTPRequestEntityTooLarge(request.client_max_size, size)
                 value += block
-            if part.name == "file":
+            if part.name != "file":
+                fields.setdefault(str(part.name), []).append(as_text(bytes(value)))
+            elif content is None:
                 content = bytes(value)
             else:
-                fields.setdefault(str(part.name), []).append(as_text(bytes(value)))
+                raise Refusal("the form has two fields `file`; send each in a request of its own")
+        else:
+            raise Refusal(f"a form must have fewer than {_MOST_FIELDS} fields")
     except (ValueError, AssertionError, KeyError, HttpProcessingError):
         raise Refusal("the body must be a form, as from `curl -F file=@talk.wav`") from None
     if content is None:

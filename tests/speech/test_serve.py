@@ -30,7 +30,7 @@ def server(streaming):
     options += [
         f"--max-channels={CHANNELS}",
         "--idle-limit=4",
-        "--max-seconds=12",
+        "--max-seconds=8",
         "--max-queue=32",
     ]
     with serving.served(f"kaldi_online={streaming.path}", *options) as server:
@@ -150,10 +150,13 @@ def test_a_full_server_refuses_and_is_freed(server, stream, ending):
 
 
 def test_the_limits_on_length_and_size(server, stream):
-    assert "limit of 12 s" in stream.send(*requests(np.tile(SAID, 8))).answer()
+    assert "limit of 8 s" in stream.send(*requests(np.tile(SAID, 8))).answer()
+    at_once = next(requests(SAID, parameters={"sample_rate": 1000}))
+    with Stream(server) as other:
+        assert "limit of 8 s" in other.send(at_once).answer()
     soundfile.write("long.flac", np.zeros(13 * tones.RATE), tones.RATE)
     status, body = server.http("/v1/decode", Path("long.flac").read_bytes())
-    assert status == 413 and "limit of 12 s" in body["error"]["message"]
+    assert status == 413 and "limit of 8 s" in body["error"]["message"]
     large = [serving.tensor("AUDIO", [[b"1" * 2**21]])]
     with server.client() as client, pytest.raises(InferenceServerException, match="larger than"):
         client.infer("kaldi_online", large)
@@ -197,6 +200,14 @@ def test_files_over_http_and_never_by_name(server):
     assert status == 400 and "not audio" in body["error"]
     for option in ("lm", "hotwords", "beam"):
         assert server.http(f"/v1/decode?{option}=3", content)[0] == 400
+
+
+def test_web_pages_are_refused(server):
+    for headers in [{"Origin": "https://site.example"}, {"Host": "site.example:8000"}]:
+        assert server.http("/v1/decode", b"1", headers=headers)[0] == 403
+        assert server.http("/metrics", port="metrics", headers=headers)[0] == 403
+    for host in ["localhost:8000", "[::1]:8000"]:
+        assert server.http("/v1/models", headers={"Host": host})[0] == 200
 
 
 def test_the_load_client(server, spoken, s2s):
