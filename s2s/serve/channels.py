@@ -27,7 +27,7 @@ class Channels:
     def __init__(self, context: BaseContext, size: int, instances: int) -> None:
         self.size, self._lock = size, context.Lock()
         self._keys, self.callers = context.RawArray("q", size), context.RawArray("q", size)
-        """For each slot, the gRPC stream that last fed it, or 0."""
+        """For each slot, the gRPC stream that it belongs to, or 0."""
         self.instances, self.touched = context.RawArray("i", size), context.RawArray("d", size)
         self.left = context.RawArray("q", size)
         """How many more samples each may have."""

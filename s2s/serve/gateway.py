@@ -117,10 +117,12 @@ class Gateway:
             if step.start and slot is not None:
                 slot = slot if caller.number and channels.callers[slot] == caller.number else None
                 raise _in_use(step)
-            if not step.start and slot is None:
+            if not step.start and (slot is None or channels.callers[slot] != caller.number):
+                slot = None  # Another client may have the same id.
                 raise Refusal(
-                    f"sequence {step.sequence} is not open; its first chunk needs sequence_start, "
-                    f"and it is closed after an error or {self.settings.idle_limit:g} s of idleness"
+                    f"sequence {step.sequence} is not open here; its first chunk needs "
+                    "sequence_start, it stays on the gRPC stream that began it, and it is closed "
+                    f"after an error or {self.settings.idle_limit:g} s of idleness"
                 )
             samples, rate, outputs = read()
             if slot is not None and rate not in (0, channels.rates[slot]):

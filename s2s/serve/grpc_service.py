@@ -103,16 +103,13 @@ class _Call:
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
-        """After a clean end, sequences that are still open may go on through another call."""
         writer = asyncio.create_task(self._write())
         try:
             await self._read()
             for _ in range(self._size - 1):
                 await self._window.acquire()
-        except BaseException:
-            self._gateway.hang_up(self._caller)
-            raise
         finally:
+            self._gateway.hang_up(self._caller)
             writer.cancel()
 
     async def _read(self) -> None:

@@ -80,7 +80,11 @@ class Rows:
         records = self._decoder(group)[1]
         for request in requests:
             own = list(islice(outputs, request.size))
-            request.answer(request.whole.ticket, as_answer(records, own, request.whole.to))
+            try:
+                answer = as_answer(records, own, request.whole.to)
+            except Exception as error:
+                answer = refusal_for(error)
+            request.answer(request.whole.ticket, answer)
 
     def _settled(self, group: Group) -> tuple[Any, Records]:
         choices = dict(group)

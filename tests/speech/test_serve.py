@@ -132,6 +132,8 @@ def test_no_start_and_an_id_in_use_are_refused(server, stream):
     with Stream(server) as other:
         other.send(*(rival := [*requests(tones.say("bee bee bee"), sequence=9)]))
         assert all("already open" in other.answer() for _ in rival)
+    with Stream(server) as stranger:
+        assert "not open here" in stranger.send(rival[-1]).answer()
     assert text_of(stream.send(*good[1:]).answer()) == TEXT
     unnamed = good[0] | {"sequence_id": 0}
     assert "need a sequence_id" in stream.send(unnamed).answer()
