@@ -34,7 +34,8 @@ def models(tmp_path_factory):
 def test_an_hour_decodes_in_the_memory_of_five_minutes(models, kind, options):
     text = tones.sentence(146, 0)
     minute = tones.say(text)
-    minute = np.pad(minute, (0, max(60 * tones.RATE - len(minute), 0)))
+    # Each copy has its frames in the same places. The toy model errs at some offsets.
+    minute = np.pad(minute, (0, -len(minute) % (tones.RATE * 80 // 1000)), "wrap")
     peaks = {}
     for minutes in (1, 5, 60):  # The first compiles what it needs.
         with soundfile.SoundFile("talk.wav", "w", tones.RATE, 1) as file:

@@ -16,7 +16,8 @@ def spoken(tmp_path_factory):
 
 @pytest.mark.parametrize("name", ["wave2letter", "jasper", "quartznet", "deepspeech2", "deepasr"])
 def test_it_learns_to_hear_tones(spoken, name):
-    run = s2s.train(spoken, model=f"{name}-tiny", settings=PLAIN, max_steps=120)
+    steps = 300 if name == "wave2letter" else 120  # It has no residual connections.
+    run = s2s.train(spoken, model=f"{name}-tiny", settings=PLAIN, max_steps=steps)
     text = tones.sentence(4, seed=999)
     assert s2s.load(run).decode(tones.write("new.wav", text, seed=999)) == text
 
