@@ -87,7 +87,7 @@ def spoken(tmp_path_factory):
     "model", ["conformer-tiny", "conformer-streaming-tiny", "jasper-tiny", "deepspeech2-tiny"]
 )
 def test_speech_recognition(spoken, model):
-    settings = {"batch_tokens": 400, "frequency_masks": 0, "time_masks": 0, "warp": 0, "speed": 0}
+    settings = tones.PLAIN | {"batch_tokens": 400}
     run, text = resumed(spoken, 140, model=model, settings=settings), tones.sentence(4, seed=999)
     assert on_both(run, [tones.write("new.wav", text, seed=999)]) == [text]
     assert s2s.load(run).decode("new.wav") == text
