@@ -105,7 +105,7 @@ class HearingTask(NetworkTask):
         """The frames of whole utterances, as the network takes them."""
         if tail := getattr(self.network, "tail", 0):
             utterances = [F.pad(frames, (0, 0, 0, tail)) for frames in utterances]
-        return Packed.joining(utterances).to(next(self.network.parameters()).device)
+        return Packed.joining(utterances).to(self.device)
 
     @cached_property
     def _clips(self) -> Clips:

@@ -137,6 +137,10 @@ class NetworkTask:
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
 
+    def on_device(self, sequences: list[Packed]) -> list[Packed]:
+        device = self.device
+        return [each.to(device) for each in sequences]
+
     def packed(self, column: pa.ListArray) -> Packed:
         """A column of ids, on the network's device."""
         return on_host(column).to(self.device)

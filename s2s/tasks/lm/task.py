@@ -102,9 +102,7 @@ class LanguageModel(NetworkTask, DecodableLm):
         return Sizes(lengths, lengths, lengths)
 
     def loss(self, rows: pa.RecordBatch, smoothing: float, dropout: float) -> tuple[Tensor, Tensor]:
-        return self.loss_of(
-            [each.to(self.device) for each in self.sequences(rows)], smoothing, dropout
-        )
+        return self.loss_of(self.on_device(self.sequences(rows)), smoothing, dropout)
 
     def sequences(self, rows: pa.RecordBatch) -> list[Packed]:
         """What is read and what is predicted, of lines or of windows of running text."""
@@ -122,8 +120,7 @@ class LanguageModel(NetworkTask, DecodableLm):
     def loss_onwards(
         self, rows: pa.RecordBatch, state: Tensor, smoothing: float, dropout: float
     ) -> tuple[Tensor, Tensor, Tensor]:
-        sequences = [each.to(self.device) for each in self.sequences(rows)]
-        return self._loss_after(state, sequences, smoothing, dropout)
+        return self._loss_after(state, self.on_device(self.sequences(rows)), smoothing, dropout)
 
     def _loss_after(
         self, state: Tensor, sequences: Sequence[Packed], smoothing: float, dropout: float

@@ -105,9 +105,7 @@ class Translation(NetworkTask):
         return Sizes(targets, sources + targets, np.maximum(sources, targets))
 
     def loss(self, rows: pa.RecordBatch, smoothing: float, dropout: float) -> tuple[Tensor, Tensor]:
-        return self.loss_of(
-            [each.to(self.device) for each in self.sequences(rows)], smoothing, dropout
-        )
+        return self.loss_of(self.on_device(self.sequences(rows)), smoothing, dropout)
 
     def sequences(self, rows: pa.RecordBatch) -> list[Packed]:
         sources, targets = (on_host(rows[name]) for name in self.columns)
