@@ -64,7 +64,7 @@ def prepare(
     with suppress(LookupError):  # The line reader explains an unknown one.
         encoding = codecs.lookup(encoding).name
     reading = Reading(encoding, tuple(columns), parse_directions(langs))
-    if schema.input == AUDIO:
+    if AUDIO in schema.columns:
         from s2s.corpora.speech.assembling import Choices
         from s2s.stages.prepare_audio import prepare_audio
 
