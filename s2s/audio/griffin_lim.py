@@ -1,0 +1,29 @@
+"""Samples from a log-mel spectrogram with no training: fast Griffin-Lim (Perraudin et al. 2013)."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from s2s.audio.mel import Mel
+
+ITERATIONS = 16
+MOMENTUM = 0.9
+
+
+def griffin_lim(mel: Mel, frames: Tensor, seed: int = 0, iterations: int = ITERATIONS) -> Tensor:
+    """[frames * hop] for [frames, bands]. `seed` draws the first phases."""
+    magnitudes = (mel.magnitudes(frames) @ _inverse_filters(mel)).clamp_(min=0)
+    phases = torch.rand(magnitudes.shape, generator=torch.Generator().manual_seed(seed))
+    spectrum = last = torch.polar(magnitudes, 2 * math.pi * phases.to(frames.device))
+    for _ in range(iterations):
+        possible = mel.spectrum(mel.samples(spectrum))
+        ahead, last = possible + MOMENTUM * (possible - last), possible
+        spectrum = ahead.sgn() * magnitudes
+    return mel.samples(spectrum)
+
+
+@functools.lru_cache(8)
+def _inverse_filters(mel: Mel) -> Tensor:
+    return torch.linalg.pinv(mel.filters.cpu(), rtol=1e-3).to(mel.filters.device)

@@ -1,0 +1,1 @@
+"""Networks that turn text into log-mel frames."""
