@@ -41,6 +41,11 @@ class TokenizersPieces:
 
     encode_source = encode
 
+    def encode_words(self, words: Sequence[str]) -> list[list[int]]:
+        """Byte-level pieces know the start of a word only by the space before it."""
+        spaced = self.spelling is byte_level_spelling
+        return self.encode([f" {word}" for word in words] if spaced else words)
+
     def frame(self) -> tuple[list[int], list[int]]:
         """The ids that its file puts before a text, and those after it."""
         framed, [bare] = self._one("a").ids, self.encode(["a"])

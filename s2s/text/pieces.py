@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from unicodedata import east_asian_width
 
 import sentencepiece
 
@@ -52,6 +53,16 @@ class Pieces:
 
     def encode_source(self, texts: Sequence[str]) -> list[list[int]]:
         return self.encode(texts)
+
+    def encode_words(self, words: Sequence[str]) -> list[list[int]]:
+        """A lone character, or a word of a script without spaces, gets no piece for a space."""
+        space = [self.processor.piece_to_id(SPACE)]
+        return [
+            ids[1:]
+            if ids[:1] == space and (len(word) == 1 or east_asian_width(word[0]) in "WF")
+            else ids
+            for word, ids in zip(words, self.encode(words), strict=True)
+        ]
 
     def decode(self, ids: Sequence[Sequence[int]]) -> list[str]:
         return [_unescape(self.processor.decode(list(map(int, row)))) for row in ids]

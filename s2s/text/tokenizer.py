@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,13 @@ class Conventions:
     """Whether decoded text loses the spaces before punctuation and English contractions."""
     blank_id: int = 0
     """CTC's blank. A learnt tokenizer's is its padding, which nothing else uses."""
+    separator: list[int] = field(default_factory=list)
+    """An encoder's own `pair_separator`."""
+
+    @property
+    def pair_separator(self) -> list[int]:
+        """The ids between the two texts of a pair."""
+        return self.separator or self.source_end or [self.eos_id]
 
 
 class Tokenizer:
@@ -188,6 +196,15 @@ class Tokenizer:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """For each text, its pieces alone."""
         return self._pieces.encode(self._spaced(texts))
+
+    def encode_words(self, rows: Sequence[Sequence[str]]) -> list[list[list[int]]]:
+        """The pieces of each word of each row: one at least. Equal words share one list."""
+        words = list(dict.fromkeys(chain.from_iterable(rows)))
+        encode = getattr(self._pieces, "encode_words", self._pieces.encode_source)
+        unknown = self.conventions.unknown_id
+        instead = [self.eos_id if unknown is None else unknown]
+        known = {word: ids or instead for word, ids in zip(words, encode(words), strict=True)}
+        return [[known[word] for word in row] for row in rows]
 
     def decode(self, ids: Sequence[Sequence[int]]) -> list[str]:
         """The texts, in which special tokens leave no trace."""
