@@ -77,8 +77,14 @@ class Mel:
 
     def __call__(self, samples: Tensor) -> Tensor:
         """[..., frames, bands] for [..., samples]. Gradients pass through it."""
-        magnitudes = self.spectrum(samples).abs() @ self.filters
-        return (magnitudes.clamp(min=FLOOR).log() - CENTRE) / SPREAD
+        return self.frames(self.energies(samples))
+
+    def energies(self, samples: Tensor) -> Tensor:
+        """Each band's magnitude."""
+        return self.spectrum(samples).abs() @ self.filters
+
+    def frames(self, energies: Tensor) -> Tensor:
+        return (energies.clamp(min=FLOOR).log() - CENTRE) / SPREAD
 
     def magnitudes(self, mel: Tensor) -> Tensor:
         """Frames, with their logarithm undone."""
