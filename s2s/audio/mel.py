@@ -101,8 +101,9 @@ class Mel:
 
     def samples(self, spectrum: Tensor) -> Tensor:
         """The inverse of `spectrum`, by least squares: [..., frames * hop]."""
-        weights = self.window.square().expand(spectrum.shape[-2], -1)
-        return overlapped(torch.fft.irfft(spectrum) * self.window) / overlapped(weights)
+        window = self.window.view(OVERLAP, -1)
+        hops = torch.fft.irfft(spectrum).unflatten(-1, (OVERLAP, -1))
+        return _overlapped(hops, window) / _overlapped(window.expand(hops.shape[-3:]), window)
 
     def read(self, source: Any) -> Tensor:
         """The samples of a file, or of its bytes, at this rate and on the CPU."""
@@ -115,10 +116,10 @@ def mel_of(settings: MelSettings, device: torch.device = _CPU) -> Mel:
     return Mel(settings, device)
 
 
-def overlapped(windows: Tensor) -> Tensor:
-    """[..., frames, window] added up at their places: [..., frames * hop]."""
-    hops, count = windows.unflatten(-1, (OVERLAP, -1)), windows.shape[-2]
+def _overlapped(hops: Tensor, window: Tensor) -> Tensor:
+    """[..., frames, OVERLAP, hop], weighted and added up at their places: [..., frames * hop]."""
+    count = hops.shape[-3]
     total = hops.new_zeros(*hops.shape[:-3], count + OVERLAP - 1, hops.shape[-1])
     for part in range(OVERLAP):
-        total[..., part : part + count, :] += hops[..., part, :]
+        total[..., part : part + count, :].addcmul_(hops[..., part, :], window[part])
     return total[..., OVERLAP // 2 : OVERLAP // 2 + count, :].flatten(-2)
