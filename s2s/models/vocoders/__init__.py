@@ -1,0 +1,1 @@
+"""Networks that turn log-mel frames into samples."""
