@@ -4,6 +4,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from s2s.convert.checkpoint import Checkpoint
+from s2s.convert.encoder import CLASSIFIER, EncoderFamily
 from s2s.convert.family import ACTIVATIONS, Family, Names
 from s2s.convert.sources import Document
 
@@ -88,3 +90,16 @@ class Bart(Family):
 
     def adjust(self, name: str, tensor: np.ndarray) -> np.ndarray:
         return tensor[POSITION_OFFSET:] if name.endswith("embed_positions.weight") else tensor
+
+
+class BartClassifier(EncoderFamily, Bart):
+    architectures = (f"Bart{CLASSIFIER}",)
+    network = "bart-classifier"
+    pooler, classifier = "classification_head.dense", "classification_head.out_proj"
+
+    def shape(self) -> dict[str, Any]:
+        start = self.config.get("decoder_start_token_id", self.defaults["decoder_start_token_id"])
+        return super().shape() | {"pooling": "tanh", "start_id": start}
+
+    def embedding_weights(self, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
+        return {"embedding.weight": self.embedding(checkpoint)}

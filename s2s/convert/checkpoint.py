@@ -13,6 +13,8 @@ _WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _SHARD = re.compile(r"[^/\\\0]+\.safetensors")
 # numpy has no bfloat16, which is the upper half of a float32.
 _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+# TensorFlow's names, which the first BERT checkpoints keep.
+_RENAMED = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
 class Checkpoint:
@@ -32,7 +34,10 @@ class Checkpoint:
             header = json.loads(content[8:start].tobytes())
             header.pop("__metadata__", None)
             for key, entry in header.items():
-                if (name := key.removeprefix(prefix)) in self._stored:
+                name = key.removeprefix(prefix)
+                for old, new in _RENAMED.items():
+                    name = name.replace(old, new)
+                if name in self._stored:
                     raise S2SError(f"{source.name}: holds the tensor {name} twice")
                 data = content[start:][slice(*entry["data_offsets"])]
                 self._stored[name] = entry["dtype"], entry["shape"], data

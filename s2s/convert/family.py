@@ -108,8 +108,7 @@ class Family(ABC):
             )
         return weights
 
-    def outer_weights(self, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
-        """Those outside the stacks."""
+    def embedding(self, checkpoint: Checkpoint) -> np.ndarray:
         shape = self.vocab_size, self.model["width"]
         tied = self.config.get("tie_word_embeddings", True)
         names = [name for name in self.embeddings if name in checkpoint]
@@ -120,10 +119,15 @@ class Family(ABC):
                 raise S2SError(
                     f"{checkpoint.name}: {name} differs from {names[0]}; s2s needs one embedding"
                 )
+        return embedding
+
+    def outer_weights(self, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
+        """Those outside the stacks."""
+        embedding = self.embedding(checkpoint)
         weights = {"embedding.weight": embedding}
         # transformers 5 writes tie_word_embeddings=true for every T5, so the tensors decide.
-        if self.head in checkpoint or not tied:
-            head = self.take(checkpoint, self.head, shape)
+        if self.head in checkpoint or not self.config.get("tie_word_embeddings", True):
+            head = self.take(checkpoint, self.head, embedding.shape)
             if not np.array_equal(head, embedding):
                 weights["output.weight"] = head
         if _HEAD_BIAS in checkpoint:
@@ -134,6 +138,16 @@ class Family(ABC):
         self.model["output_bias"] = "output_bias" in weights
         return weights
 
+    def module(
+        self, checkpoint: Checkpoint, ours: str, theirs: str, *shape: int, bias: bool = True
+    ) -> dict[str, np.ndarray]:
+        """A norm, a projection, or a convolution."""
+        weight = self.take(checkpoint, f"{theirs}.weight", shape)
+        tensors = {f"{ours}.weight": as_projection(weight) if weight.ndim == 3 else weight}
+        if bias:
+            tensors[f"{ours}.bias"] = self.take(checkpoint, f"{theirs}.bias", shape[:1])
+        return tensors
+
     def take(self, checkpoint: Checkpoint, name: str, shape: tuple[int, ...]) -> np.ndarray:
         tensor = self.adjust(name, checkpoint.take(name))
         if tensor.shape != shape:
@@ -142,6 +156,11 @@ class Family(ABC):
                 f"but its config.json calls for {list(shape)}"
             )
         return tensor
+
+
+def as_projection(filters: np.ndarray) -> np.ndarray:
+    """[outputs, inputs, taps] as the matrix for a window of frames, earliest first."""
+    return np.ascontiguousarray(filters.transpose(0, 2, 1).reshape(len(filters), -1))
 
 
 def _layout(model: dict[str, Any], stack: str) -> Iterator[tuple[str, int, str, tuple[int, ...]]]:

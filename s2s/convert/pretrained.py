@@ -3,8 +3,10 @@
 import logging
 from typing import Any
 
-from s2s.convert.bart import Bart
+from s2s.convert.bart import Bart, BartClassifier
+from s2s.convert.bert import Albert, Bert, DistilBert, Electra, Roberta, XlmRoberta
 from s2s.convert.checkpoint import Checkpoint
+from s2s.convert.encoder import EncoderFamily
 from s2s.convert.family import Family
 from s2s.convert.generation import Generation
 from s2s.convert.gpt2 import GPT2
@@ -29,6 +31,12 @@ FAMILIES: dict[str, type[Family]] = {
     "bart": Bart,
     "marian": Marian,
     "gpt2": GPT2,
+    "bert": Bert,
+    "roberta": Roberta,
+    "xlm-roberta": XlmRoberta,
+    "distilbert": DistilBert,
+    "albert": Albert,
+    "electra": Electra,
     "wav2vec2": Wav2Vec2,
     "hubert": Hubert,
     "whisper": Whisper,
@@ -48,10 +56,11 @@ class Pretrained:
         if self._type not in FAMILIES:
             what = f"is a {self._type} model" if self._type else "names no model_type"
             raise S2SError(f"{source.name}: {what}; s2s imports {', '.join(FAMILIES)}")
-        self._family = FAMILIES[self._type](config)
+        classifies = config.get("architectures", list[str]()) == [*BartClassifier.architectures]
+        self._family = (BartClassifier if classifies else FAMILIES[self._type])(config)
         settings = source.document("tokenizer_config.json")
-        if isinstance(self._family, SpeechFamily):
-            self.task = "asr"
+        if isinstance(self._family, SpeechFamily | EncoderFamily):
+            self.task = self._family.task
             self._tokenizer, self._of_task = self._family.read_task(source, settings)
         else:
             self._read_text_task(settings)

@@ -3,10 +3,7 @@
 from abc import abstractmethod
 from typing import Any
 
-import numpy as np
-
 from s2s.audio.settings import FeatureSettings
-from s2s.convert.checkpoint import Checkpoint
 from s2s.convert.family import Family
 from s2s.convert.sources import Document, Source
 from s2s.errors import S2SError
@@ -14,6 +11,8 @@ from s2s.text.tokenizer import Tokenizer
 
 
 class SpeechFamily(Family):
+    task = "asr"
+
     def read_task(self, source: Source, settings: Document) -> tuple[Tokenizer, dict[str, Any]]:
         """The tokenizer, and the task's part of `config.json`. This adds features to `model`."""
         extractor = _extractor(source)
@@ -31,21 +30,6 @@ class SpeechFamily(Family):
     @abstractmethod
     def text(self, source: Source, settings: Document) -> tuple[Tokenizer, dict[str, Any]]:
         """As `read_task`. `settings` is the model's tokenizer_config.json."""
-
-    def module(
-        self, checkpoint: Checkpoint, ours: str, theirs: str, *shape: int, bias: bool = True
-    ) -> dict[str, np.ndarray]:
-        """A norm, a projection, or a convolution."""
-        weight = self.take(checkpoint, f"{theirs}.weight", shape)
-        tensors = {f"{ours}.weight": as_projection(weight) if weight.ndim == 3 else weight}
-        if bias:
-            tensors[f"{ours}.bias"] = self.take(checkpoint, f"{theirs}.bias", shape[:1])
-        return tensors
-
-
-def as_projection(filters: np.ndarray) -> np.ndarray:
-    """[outputs, inputs, taps] as the matrix for a window of frames, earliest first."""
-    return np.ascontiguousarray(filters.transpose(0, 2, 1).reshape(len(filters), -1))
 
 
 def _extractor(source: Source) -> Document:

@@ -7,22 +7,21 @@ from dataclasses import replace
 from s2s.convert.family import Family
 from s2s.convert.generation import Generation
 from s2s.convert.sources import Document, Source
-from s2s.convert.tokenizer_json import as_files, assemble, token_text
+from s2s.convert.tokenizer_json import Json, as_files, assemble, pair_frame, token_text
 from s2s.corpora.languages import normalize
 from s2s.errors import S2SError
-from s2s.text.imported import MarianPieces
+from s2s.text.imported import MarianPieces, TokenizersPieces
 from s2s.text.tokenizer import TYPED_TAG, Conventions, Tokenizer
 
 _CONTROL_ROLES = ("bos", "eos", "pad", "unk", "cls", "sep")
-_USUAL_CONTROLS = ("<s>", "</s>", "<pad>", "<unk>", "<|endoftext|>")
+_USUAL_CONTROLS = ("<s>", "</s>", "<pad>", "<unk>", "<|endoftext|>", "[PAD]", "[UNK]")
 
 
 def import_tokenizer(
     source: Source, settings: Document, family: Family, generation: Generation
 ) -> Tokenizer:
     """`settings` is the model's tokenizer_config.json."""
-    settings.require(auto_map=None)
-    kind = settings.get("tokenizer_class", family.config.get("tokenizer_class", family.tokenizer))
+    kind = _kind(settings, family)
     conventions = Conventions(
         vocab_size=family.vocab_size,
         bos_id=generation.bos_id,
@@ -37,14 +36,37 @@ def import_tokenizer(
     )
     if kind == "MarianTokenizer":
         return _marian(source, settings, conventions)
-    kind = kind.removesuffix("Fast")
-    return _from_json(source, settings, kind, conventions, generation.continues)
+    stored, pieces = assemble(source, settings, kind)
+    return _from_json(source, settings, stored, pieces, conventions, generation.continues)
+
+
+def import_encoder_tokenizer(
+    source: Source, settings: Document, family: Family
+) -> tuple[Tokenizer, bool]:
+    """And whether it gives the second text of a pair another token type."""
+    stored, pieces = assemble(source, settings, _kind(settings, family))
+    separator, marks_second_text = pair_frame(source, stored)
+    before, after = pieces.frame()
+    if not (before and after):
+        raise S2SError(f"{source.name}: its tokenizer puts no special token before or after a text")
+    conventions = Conventions(family.vocab_size, before[0], after[-1], [], [], separator=separator)
+    return _from_json(source, settings, stored, pieces, conventions, False), marks_second_text
+
+
+def _kind(settings: Document, family: Family) -> str:
+    settings.require(auto_map=None)
+    usual = family.config.get("tokenizer_class", family.tokenizer)
+    return settings.get("tokenizer_class", usual).removesuffix("Fast")
 
 
 def _from_json(
-    source: Source, settings: Document, kind: str, given: Conventions, continues: bool
+    source: Source,
+    settings: Document,
+    stored: Json,
+    pieces: TokenizersPieces,
+    given: Conventions,
+    continues: bool,
 ) -> Tokenizer:
-    stored, pieces = assemble(source, settings, kind)
     model, added = stored["model"], stored["added_tokens"]
     named = {token_text(settings.values.get(f"{role}_token")) for role in _CONTROL_ROLES}
     controls = {token["id"] for token in added if token["content"] in {*named, *_USUAL_CONTROLS}}

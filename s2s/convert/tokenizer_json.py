@@ -16,6 +16,8 @@ type Json = dict[str, Any]
 
 _T5, _GPT2 = "T5Tokenizer", "GPT2Tokenizer"
 _ROBERTA = ("BartTokenizer", "RobertaTokenizer")
+_BERT = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer")
+_SENTENCEPIECE = (_T5, "AlbertTokenizer", "XLMRobertaTokenizer")
 _UNIGRAM = 1
 _FLAGS = ("lstrip", "rstrip", "normalized", "special")
 _METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
@@ -31,6 +33,8 @@ def assemble(source: Source, settings: Document, kind: str) -> tuple[Json, Token
             stored, tokens = _from_sentencepiece(source, settings)
         elif kind in (_GPT2, *_ROBERTA) and source.find("vocab.json"):
             stored, tokens = _from_merges(source, kind)
+        elif kind in _BERT and source.find("vocab.txt"):
+            stored, tokens = _from_word_pieces(source, settings)
         else:
             raise S2SError(
                 f"{source.name}: has no tokenizer.json, nor other files for a {kind} that s2s "
@@ -39,7 +43,7 @@ def assemble(source: Source, settings: Document, kind: str) -> tuple[Json, Token
         stored |= {"version": "1.0", "padding": None, "truncation": None}
         stored["added_tokens"] = _added_tokens(stored["model"], tokens, source, settings)
         # For these classes transformers goes by the settings, whatever the file says.
-        if kind == _T5 and stored["model"]["type"] == "Unigram":
+        if kind in _SENTENCEPIECE and stored["model"]["type"] == "Unigram":
             words = [{"type": "WhitespaceSplit"}, _METASPACE]
             stored["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": words}
             stored["decoder"] = _METASPACE
@@ -47,6 +51,8 @@ def assemble(source: Source, settings: Document, kind: str) -> tuple[Json, Token
             spaced = settings.get("add_prefix_space", False)
             stored["pre_tokenizer"] = _BYTE_LEVEL | {"add_prefix_space": spaced}
             stored["decoder"] = _BYTE_LEVEL
+        elif kind in _BERT:
+            stored |= _bert_steps(settings)
         return stored, TokenizersPieces(as_files(stored))
     except (S2SError, OSError):
         raise
@@ -57,6 +63,21 @@ def assemble(source: Source, settings: Document, kind: str) -> tuple[Json, Token
 def as_files(stored: Json) -> dict[str, bytes]:
     text = json.dumps(stored, ensure_ascii=False, separators=(",", ":"))
     return {"tokenizer.json": text.encode()}
+
+
+def pair_frame(source: Source, stored: Json) -> tuple[list[int], bool]:
+    """The ids between the two texts of a pair, and whether the second is of another token type."""
+    step = stored.get("post_processor") or {}
+    if step.get("type") == "BertProcessing":
+        return [step["sep"][1]], True
+    if step.get("type") == "RobertaProcessing":
+        return [step["sep"][1]] * 2, False
+    template = step.get("pair", [])
+    if len(texts := [n for n, part in enumerate(template) if "Sequence" in part]) != 2:
+        raise S2SError(f"{source.name}: its tokenizer.json does not say how two texts are joined")
+    between = [part["SpecialToken"]["id"] for part in template[texts[0] + 1 : texts[1]]]
+    ids = [id_ for name in between for id_ in step["special_tokens"][name]["ids"]]
+    return ids, template[texts[1]]["Sequence"]["type_id"] > 0
 
 
 def token_text(token: Any) -> str | None:
@@ -114,6 +135,34 @@ def _from_merges(source: Source, kind: str) -> tuple[Json, list[Json]]:
         "sep": ["</s>", ids["</s>"]],
     }
     return stored, _special("<s>", "<pad>", "</s>", "<unk>") + _special("<mask>", lstrip=True)
+
+
+def _from_word_pieces(source: Source, settings: Document) -> tuple[Json, list[Json]]:
+    lines = source.path("vocab.txt").read_text("utf-8").removesuffix("\n").split("\n")
+    ids = {piece: id_ for id_, piece in enumerate(lines)}
+    names = {
+        role: token_text(settings.values.get(f"{role}_token")) or f"[{role.upper()}]"
+        for role in ("pad", "unk", "cls", "sep", "mask")
+    }
+    model = {"type": "WordPiece", "vocab": ids, "unk_token": names["unk"]}
+    model |= {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
+    frame = {role: [names[role], ids[names[role]]] for role in ("cls", "sep")}
+    stored = {"model": model, "post_processor": {"type": "BertProcessing", **frame}}
+    return stored, _special(*names.values())
+
+
+def _bert_steps(settings: Document) -> Json:
+    return {
+        "normalizer": {
+            "type": "BertNormalizer",
+            "clean_text": True,
+            "handle_chinese_chars": settings.get("tokenize_chinese_chars", True),
+            "strip_accents": settings.values.get("strip_accents"),
+            "lowercase": settings.get("do_lower_case", True),
+        },
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
+    }
 
 
 def _special(*texts: str, **flags: bool) -> list[Json]:

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from s2s.convert.checkpoint import Checkpoint
-from s2s.convert.family import ACTIVATIONS, Names
+from s2s.convert.family import ACTIVATIONS, Names, as_projection
 from s2s.convert.sources import Document, Source
-from s2s.convert.speech import SpeechFamily, as_projection
+from s2s.convert.speech import SpeechFamily
 from s2s.convert.tokenizer import fitted
 from s2s.convert.tokenizer_json import token_text
 from s2s.errors import S2SError
