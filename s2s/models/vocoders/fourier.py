@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from s2s import ops
 from s2s.audio.mel import FLOOR, SILENCE, Mel, MelSettings
-from s2s.models.vocoders.phase import phases
+from s2s.models.vocoders.phase import phases, scattered
 from s2s.models.vocoders.trained import MARGIN, TrainedVocoder
 from s2s.models.voice.fast import ConvNext
 from s2s.ops import Packed
@@ -33,7 +33,7 @@ class FourierConfig(MelSettings):
     """The size of each frame in them."""
     kernel: int = Field(7, ge=1)
     """How many frames each block's convolution spans."""
-    iterations: int = Field(1, ge=0)
+    iterations: int = Field(2, ge=0)
     """Steps of Griffin-Lim that follow, which bring the samples' spectrum nearer the one meant."""
 
 
@@ -88,7 +88,7 @@ class FourierVocoder(TrainedVocoder):
 
     def _samples(self, logs: Tensor, seed: int) -> Tensor:
         mel, sizes = self.mel, logs.exp()
-        samples = mel.samples(phases(logs) * sizes)
+        samples = mel.samples(scattered(phases(logs), sizes, self.config.sample_rate, seed) * sizes)
         for _ in range(self.config.iterations):
             samples = mel.samples(mel.spectrum(samples).sgn() * sizes)
         return samples

@@ -23,6 +23,7 @@ SPREAD = 0.25645 * OVERLAP
 """Of the Gaussian nearest to a Hann window, over the product of the hop and the window."""
 COHESION = 10.0
 """How much more a bin heeds the bins beside it than its own past."""
+VOICED_HERTZ, HISS_HERTZ, FADE_HERTZ = 7000, 2000, 2000
 
 
 def phases(logs: Tensor) -> Tensor:
@@ -41,6 +42,18 @@ def phases(logs: Tensor) -> Tensor:
     found = torch.from_numpy(arrays[0]).to(logs.device) * _phasors(within)
     found[:, 1::2] *= -1  # Time is counted from a window's start, and not from its middle.
     return found
+
+
+def scattered(found: Tensor, sizes: Tensor, sample_rate: int, seed: int) -> Tensor:
+    """Phases, made random where speech is noise, which would else buzz at the rate of the frames.
+
+    That is from VOICED_HERTZ up, and from lower as more of a frame's power is above HISS_HERTZ.
+    """
+    hertz, power = torch.linspace(0, sample_rate / 2, sizes.shape[1]).to(sizes), sizes.square()
+    voiced = power @ (hertz < HISS_HERTZ).float() / power.sum(1)
+    shares = ((hertz - VOICED_HERTZ * voiced[:, None]) / FADE_HERTZ).clamp_(0, 1)
+    draws = torch.rand(sizes.shape, generator=torch.Generator().manual_seed(seed)).to(sizes)
+    return found * _phasors(shares * (draws - 0.5) * (2 * math.pi))
 
 
 def _phasors(angles: Tensor) -> Tensor:
