@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 FOLDER = "tokenizer"
 LABELS = "labels"
 """The type of a classifier's label map."""
+FRONT_END = "front-end"
+"""The type of a voice's tokenizer, which takes text as it is written to the units that are said."""
 TYPED_TAG = re.compile(r">>([^<>\s]+)<<")
 """How the users of a Marian model ask for a language."""
 
@@ -133,6 +135,10 @@ class Tokenizer:
                 from s2s.text.labels import LabelMap  # A subclass.
 
                 return LabelMap({name: (folder / name).read_bytes() for name in LabelMap.FILES})
+            if type == FRONT_END:
+                from s2s.text.front_end import FrontEnd  # A subclass.
+
+                return FrontEnd({name: (folder / name).read_bytes() for name in FrontEnd.FILES})
             names = (IMPORTED_TYPES.get(type) or PIECE_TYPES[type]).FILES
             files = {name: (folder / name).read_bytes() for name in names}
             if type in IMPORTED_TYPES:
