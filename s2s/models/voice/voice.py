@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from s2s.audio.griffin_lim import griffin_lim
+from s2s.audio.griffin_lim import griffin_lim, rough_log_magnitudes
 from s2s.audio.mel import MelSettings, mel_of
 from s2s.models.network import Network
 from s2s.ops import Packed
@@ -100,4 +100,5 @@ class GriffinLim(Vocoder):
 
     def waveforms(self, mels: Packed, seed: int = 0) -> list[Tensor]:
         mel = mel_of(self.settings, mels.values.device)
-        return [griffin_lim(mel, frames, seed) for frames in mels.split(mels.values)]
+        logs = (rough_log_magnitudes(mel, frames) for frames in mels.split(mels.values))
+        return [griffin_lim(mel, each, seed) for each in logs]
