@@ -1,6 +1,7 @@
 """Each task's columns and default metrics, free of torch."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 from s2s.errors import unknown_name
 
@@ -27,6 +28,10 @@ ERROR = "error"
 """A column of hypotheses that says why a row's audio could not be read."""
 SPEAKER = "speaker"
 LABEL = "label"
+TEXT_PAIR = "text_pair"
+"""The second text of a pair to classify, or "" for a single text."""
+TAGS = "tags"
+"""One for each word of the text. Both are joined by single spaces."""
 SAMPLE_RATES = "sample_rates"
 """In the details of a dataset: all that its audio has."""
 
@@ -51,13 +56,16 @@ class TaskSchema:
     """Columns whose values split the rows into sets that are scored apart."""
     language: str | None = None
     """The column that names the language of the reference, where it is known."""
+    more_inputs: tuple[str, ...] = ()
+    """Columns that a model reads beside `input`."""
 
     @property
     def columns(self) -> tuple[str, ...]:
         """Those of every row that `prepare` writes."""
-        if self.input == AUDIO:
-            return ID, CORPUS, AUDIO, DURATION, self.reference, SPEAKER
-        return tuple(dict.fromkeys((ID, CORPUS, self.input, self.reference, *self.languages)))
+        if AUDIO in (self.input, self.reference):
+            return ID, CORPUS, AUDIO, DURATION, *self.texts, SPEAKER
+        own = self.input, *self.more_inputs, self.reference, *self.languages
+        return tuple(dict.fromkeys((ID, CORPUS, *own)))
 
     @property
     def scores_input(self) -> bool:
@@ -94,10 +102,46 @@ SCHEMAS = {
     "classify": TaskSchema(
         input=AUDIO, reference=LABEL, metrics=("accuracy",), texts=(LABEL,), unit="clip"
     ),
+    "tag": TaskSchema(
+        input=TEXT,
+        reference=TAGS,
+        metrics=("f1", "precision", "recall"),
+        texts=(TEXT,),
+        unit="sentence",
+    ),
+    "tts": TaskSchema(
+        input=TEXT, reference=AUDIO, metrics=("mcd",), texts=(TEXT,), unit="utterance"
+    ),
 }
 
+BY_INPUT = {
+    ("classify", TEXT): TaskSchema(
+        input=TEXT,
+        more_inputs=(TEXT_PAIR,),
+        reference=LABEL,
+        metrics=("accuracy", "f1"),
+        texts=(TEXT, TEXT_PAIR),
+        unit="text",
+    ),
+}
+"""For a task that also takes another input than the one above."""
 
-def schema_of(task: str) -> TaskSchema:
+
+class Described(Protocol):
+    """A manifest."""
+
+    @property
+    def task(self) -> str: ...
+
+    @property
+    def input(self) -> str | None: ...
+
+
+def schema_of(task: str, input: str | None = None) -> TaskSchema:
     if task not in SCHEMAS:
         raise unknown_name("task", task, SCHEMAS)
-    return SCHEMAS[task]
+    return BY_INPUT.get((task, input or ""), SCHEMAS[task])
+
+
+def schema_for(manifest: Described) -> TaskSchema:
+    return schema_of(manifest.task, manifest.input)

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, overload
 
 import torch
@@ -20,7 +19,7 @@ from s2s.stages.convert import resolve
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.inputs import Paths, list_paths
 from s2s.store.model import open_model, read_config
-from s2s.tasks import BY_FAMILY, TASKS, load_task
+from s2s.tasks import every_class, load_task
 from s2s.tasks.decoding import Decoder, Rows
 from s2s.training.task import Output
 
@@ -240,8 +239,7 @@ class Model:
 
 
 def _is_option(name: str) -> bool:
-    classes = map(resolve_name, [*TASKS.values(), *BY_FAMILY.values()])
-    return name in SWITCHES or any(name in task.Options.model_fields for task in classes)
+    return name in SWITCHES or any(name in task.Options.model_fields for task in every_class())
 
 
 def _is_for_search(options: Any, name: str) -> bool:

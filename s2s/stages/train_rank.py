@@ -24,7 +24,7 @@ from s2s.store.model import PRETRAINED, open_model
 from s2s.store.publish import Recipe
 from s2s.store.settings import flatten
 from s2s.store.shards import read_table, split_sizes
-from s2s.tasks import class_of, task_named
+from s2s.tasks import class_for, class_of
 from s2s.training.config import PLACEMENT, Budget, TrainConfig
 from s2s.training.defaults import census, with_defaults, with_window
 from s2s.training.engine import Sharding
@@ -164,15 +164,15 @@ def _first_weights(
     data: Artifact, model: str | None, shape: dict[str, Any]
 ) -> tuple[Any, Artifact | None]:
     """The task with its network, and the model that it was loaded from unless it is new."""
-    task_class = task_named(data.manifest.task)
-    model = model or task_class.default_preset(split_sizes(data)["train"])
-    if model in PRESETS:
-        return task_class.create(data, model, shape), None
+    usual = class_for(data)
+    model = model or usual.default_preset(split_sizes(data)["train"])
+    if (preset := usual.aliases.get(model, model)) in PRESETS:
+        return class_for(data, preset).create(data, preset, shape), None
     path = resolve(model)
     if isinstance(path, str) and "/" not in path and not Path(path).exists():
         raise unknown_name("model", path, PRESETS)
     base = open_model(path)
-    task = class_of(base, data.manifest.task).load(base)
+    task = class_of(base, data).load(base)
     own = task.network.config
     if own.parse(own.model_dump() | shape, "model.") != own:
         raise S2SError(f"{model}: a trained model keeps its shape; leave out the model.* settings")

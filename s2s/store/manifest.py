@@ -65,6 +65,8 @@ class Manifest:
     files: dict[str, FileEntry] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
     """What the stage found out, such as counts and scores."""
+    input: str | None = None
+    """What the task reads, if it has a choice."""
 
     @property
     def digest(self) -> str:
@@ -100,6 +102,7 @@ class Manifest:
                 inputs={role: Link(**link) for role, link in stored["inputs"].items()},
                 files={file: FileEntry(**entry) for file, entry in stored["files"].items()},
                 details=dict(stored["details"]),
+                input=stored.get("input"),
             )
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise S2SError(f"{path}: not an s2s manifest, or a damaged one") from error

@@ -35,13 +35,14 @@ class Recipe:
     """Input artifacts by role."""
     file_hashes: Sequence[str] = ()
     """Content hashes of the inputs that are not artifacts."""
+    input: str | None = None
+    """What the task reads, if it has a choice. By default, what its input artifacts say."""
 
     @property
     def identity(self) -> str:
         digests = {role: artifact.manifest.digest for role, artifact in self.inputs.items()}
-        return hash_value(
-            [self.stage, self.revision, self.task, self.options, digests, self.file_hashes]
-        )
+        terms = [self.stage, self.revision, self.task, self.options, digests, self.file_hashes]
+        return hash_value([*terms, self.input] if self.input else terms)
 
     def folder(self, output: PathLike | None) -> Path:
         return Path(output) if output else work_folder() / f"{self.stage}-{self.identity[:12]}"
@@ -49,7 +50,11 @@ class Recipe:
     def manifest(self, folder: Path) -> Manifest:
         """The manifest for `folder`, with no files yet."""
         links = {role: artifact.link_from(folder) for role, artifact in self.inputs.items()}
-        return Manifest(self.kind, self.task, self.stage, self.identity, dict(self.options), links)
+        theirs = (it.manifest.input for it in self.inputs.values() if it.manifest.task == self.task)
+        return Manifest(
+            self.kind, self.task, self.stage, self.identity, dict(self.options), links,
+            input=self.input or next(theirs, None),
+        )  # fmt: skip
 
 
 @dataclass

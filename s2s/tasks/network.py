@@ -34,6 +34,8 @@ class NetworkTask:
     reads_audio = False
     max_length = 512
     """The usual value of that setting."""
+    aliases: ClassVar[Mapping[str, str]] = {}
+    """What this task takes the names of other tasks' presets to mean."""
 
     @staticmethod
     def default_preset(train_rows: int) -> str:
