@@ -9,6 +9,7 @@ from s2s.convert.checkpoint import Checkpoint
 from s2s.convert.family import Family
 from s2s.convert.sources import Document, Source
 from s2s.convert.tokenizer import import_encoder_tokenizer
+from s2s.schema import TEXT
 from s2s.text.tokenizer import Tokenizer
 
 CLASSIFIER, TAGGER = "ForSequenceClassification", "ForTokenClassification"
@@ -25,6 +26,7 @@ class EncoderFamily(Family):
         super().__init__(config)
         named = "".join(config.get("architectures", list[str]())[:1])
         self.task = "tag" if named.endswith(TAGGER) else "classify"
+        self.input = TEXT if self.task == "classify" else None
         self.labels = _labels(config) if named.endswith((CLASSIFIER, TAGGER)) else []
         self.model["labels"] = len(self.labels)
         self.marks_second_text = False

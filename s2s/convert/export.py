@@ -42,7 +42,10 @@ class Format(Protocol):
 
 def export(model: Artifact, to: str, output: PathLike | None) -> Artifact:
     if (family := read_config(model).get("family")) != "transformer":
-        which = ", and only those for text" * (model.manifest.task == "asr")
+        which = {
+            "asr": ", and only those for text",
+            **dict.fromkeys(("classify", "tag"), ", and only those that write text"),
+        }.get(model.manifest.task, "")
         raise S2SError(
             f"{model}: its family is {family}, and only Transformers export to {to}{which}"
         )

@@ -49,6 +49,9 @@ class Family(ABC):
     own_settings: ClassVar[tuple[str, ...]] = ()
     """Generation settings that the search lacks, but which this family's task honours."""
 
+    input: str | None = None
+    """What its task reads, if that has a choice."""
+
     def __init__(self, config: Document) -> None:
         self.config = config
         if not all(name in self.architectures for name in config.get("architectures", list[str]())):

@@ -59,6 +59,7 @@ class Pretrained:
         classifies = config.get("architectures", list[str]()) == [*BartClassifier.architectures]
         self._family = (BartClassifier if classifies else FAMILIES[self._type])(config)
         settings = source.document("tokenizer_config.json")
+        self.input = self._family.input
         if isinstance(self._family, SpeechFamily | EncoderFamily):
             self.task = self._family.task
             self._tokenizer, self._of_task = self._family.read_task(source, settings)

@@ -142,7 +142,9 @@ def _import(source: Source, output: PathLike) -> Artifact:
 
     pretrained = Pretrained(source)
     hashes = [f"{name} {digest}" for name, digest in pretrained.hashes.items()]
-    recipe = Recipe("convert", REVISION, "model", pretrained.task, file_hashes=hashes)
+    recipe = Recipe(
+        "convert", REVISION, "model", pretrained.task, file_hashes=hashes, input=pretrained.input
+    )
     return publish(recipe, output, pretrained.write)
 
 
