@@ -13,6 +13,7 @@ from s2s.cli.pipe import artifact_path, emit
 @click.option("--train", cls=Many, metavar="PATH...", help="The training corpora.")
 @click.option("--valid", cls=Many, metavar="PATH...", help="[default: held out from --train]")
 @click.option("--test", cls=Many, metavar="PATH...", help="[default: held out from --train]")
+@click.option("--input", metavar="KIND", help="For classify: text or audio.  [default: detected]")
 @click.option(
     "--langs",
     cls=Many,
@@ -23,14 +24,15 @@ from s2s.cli.pipe import artifact_path, emit
     "--columns",
     cls=Many,
     metavar="NAME...",
-    help="A table's source and target; its text; or its audio, its text or label, and its speaker. "
-    "By name or by number from 1.",
+    help="A table's source and target; its text; its one or two texts and its label; its words and "
+    "tags; or its audio, its text or label, and its speaker. By name or by number from 1.",
 )
 @click.option(
     "--format",
     metavar="NAME",
-    help="tsv, csv or jsonl; for text, also text, tmx, sgml or wmt-xml; for audio, also kaldi, "
-    "sphinx, librispeech, lhotse or folder.  [default: detected]",
+    help="tsv, csv or jsonl; for text, also text, tmx, sgml or wmt-xml; for labels, lines or "
+    "fasttext; for tags, conll; for audio, also kaldi, sphinx, "
+    "librispeech, lhotse or folder.  [default: detected]",
 )
 @encoding_option
 @click.option(
@@ -38,7 +40,7 @@ from s2s.cli.pipe import artifact_path, emit
     type=int,
     metavar="N",
     help="Drop training rows with more characters on a side; 0 keeps all.  "
-    "[default: 2000; for lm, 0]",
+    "[default: 2000 for translate, otherwise 0]",
 )
 @click.option(
     "--max-ratio",
@@ -50,7 +52,7 @@ from s2s.cli.pipe import artifact_path, emit
     "--held-out",
     type=int,
     metavar="N",
-    help="Sources, lines or clips for each missing split.  [default: 5%, up to 2000]",
+    help="Sources, lines, texts or clips for each missing split.  [default: 5%, up to 2000]",
 )
 @click.option("--drop-duplicates", is_flag=True, help="Keep one of each repeated training row.")
 @click.option(
@@ -81,15 +83,18 @@ from s2s.cli.pipe import artifact_path, emit
 def prepare(task: str, **options: Any) -> None:
     """Read raw corpora into a dataset.
 
-    TASK is translate, lm, asr or classify. A PATH is a file (gz, xz and bz2 too), a pipe, a URL, a
-    dataset, or the hypotheses that decode wrote. For translate, plain files come in source, target
-    pairs. For audio, it may also be a folder, a tar, or a part of one: corpus.tar/dev.
+    TASK is translate, lm, asr, tts, classify or tag. A PATH is a file (gz, xz and bz2 too), a pipe,
+    a URL, a dataset, or the hypotheses that decode wrote. For translate, plain files come in
+    source, target pairs. For audio, labels and tags, it may also be a folder, a tar, or a part of
+    one: corpus.tar/dev.
 
     \b
       s2s prepare translate --train train.en train.de --test test.tsv
       s2s prepare lm --train books/*.txt
       s2s prepare asr --train train-clean-100.tar.gz --test kaldi/data/test
       s2s prepare classify --train speech_commands/
+      s2s prepare classify --train reviews.csv
+      s2s prepare tag --train train.conll --valid dev.conll --test test.conll
     """
     from s2s.stages.prepare import prepare
 

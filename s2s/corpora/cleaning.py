@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from s2s.errors import S2SError
-from s2s.schema import TaskSchema
+from s2s.schema import LABEL, TAGS, TEXT, TaskSchema
 
 MAX_LENGTH = 2000
 MAX_RATIO = 4.0
@@ -23,6 +23,10 @@ MAX_REJECTED = 10.0
 """In percent, of a corpus of audio."""
 
 EMPTY, TOO_LONG, BAD_RATIO = "empty", "too long", "length ratio"
+
+
+def is_labelled_text(schema: TaskSchema) -> bool:
+    return schema.input == TEXT and schema.reference in (LABEL, TAGS)
 
 
 def are_blank(texts: pa.Array) -> np.ndarray:
@@ -73,6 +77,8 @@ class Limits:
 
     def faults(self, batch: pa.RecordBatch, schema: TaskSchema) -> np.ndarray:
         """For each row, the reason to drop it, or ""."""
+        if is_labelled_text(schema):
+            return self._labelled_faults(batch, schema)
         sides = [batch[name] for name in schema.texts]
         characters = np.stack([pc.utf8_length(side).to_numpy() for side in sides])  # [sides, rows]
         octets = np.stack([pc.binary_length(side).to_numpy() for side in sides])
@@ -87,6 +93,16 @@ class Limits:
             [EMPTY, TOO_LONG, BAD_RATIO],
             "",
         ).astype(object)
+
+    def _labelled_faults(self, batch: pa.RecordBatch, schema: TaskSchema) -> np.ndarray:
+        texts = [batch[name] for name in schema.texts]
+        longest = np.max([pc.utf8_length(text).to_numpy() for text in texts], axis=0)
+        unfit = {
+            EMPTY: are_blank(batch[TEXT]),
+            f"with no {schema.reference}": are_blank(batch[schema.reference]),
+            TOO_LONG: longest > (self.max_length or np.inf),
+        }
+        return np.select(list(unfit.values()), list(unfit), "").astype(object)
 
     def _lopsided(self, lengths: np.ndarray) -> np.ndarray:
         return lengths.max(0) > (self.max_ratio or np.inf) * (lengths.min(0) + RATIO_SLACK)

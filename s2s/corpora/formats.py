@@ -126,7 +126,7 @@ def find_corpora(
     used = [known.get(corpus.format, READERS[task].artifact) for corpus in corpora]
     if reading.columns and not any(it.has_columns for it in used):
         raise S2SError("--columns is for tables and JSONL, and no input is one; see --format")
-    return list(_told_apart(corpora))
+    return list(told_apart(corpora))
 
 
 def _artifact_corpus(task: str, artifact: Artifact, split: str, reading: Reading) -> Corpus:
@@ -169,7 +169,7 @@ def _paired_corpus(split: str, format: str, pairing: Pairing, reading: Reading) 
     return Corpus(split, name, format, files, reading, partial(FORMATS[format].read, *files))
 
 
-def _told_apart(corpora: Sequence[Corpus]) -> Iterator[Corpus]:
+def told_apart(corpora: Sequence[Corpus]) -> Iterator[Corpus]:
     """Each with its own name and its own notes."""
     taken: set[str] = set()
     for corpus in corpora:

@@ -16,10 +16,12 @@ def find_header(
     head: Sequence[str],
     reading: Reading,
     layout_of: Callable[[Sequence[str], Sequence[str], str], Layout | None],
+    unmistakable: Callable[[Sequence[str]], bool] = lambda _: False,
 ) -> Table | None:
     """The first possible header that names the columns, cut so as to fit the rows below it.
 
-    `layout_of` takes a header's names, the columns that the user chose, and where it is.
+    `layout_of` takes a header's names, the columns that the user chose, and where it is. An
+    `unmistakable` header may have a title above it that is as wide as it is.
     """
     if len(head) == 1 and "\r" in head[0].strip():
         raise S2SError(f"{file.name}: lines must end with LF or CRLF, not CR alone")
@@ -28,7 +30,8 @@ def find_header(
     samples = {dialect: dialect.sample(head) for dialect in [*dialects, *tables.CSVS]}
     headers = []
     for dialect, records in samples.items():
-        for number, names in tables.possible_headers(records[: tables.TITLE_LINES + 1]):
+        first = records[: tables.TITLE_LINES + 1]
+        for number, names in tables.possible_headers(first, unmistakable):
             if layout_of(names, () if by_number else chosen, f"{file.name}:{number}"):
                 ragged = sum(tables.filled(row) > len(names) for _, row in records)
                 headers.append(((number, -len(names), ragged), dialect, names))

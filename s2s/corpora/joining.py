@@ -14,7 +14,7 @@ from s2s.corpora.hashes import hash_texts
 from s2s.corpora.splitting import REJECTED, Splitter
 from s2s.corpora.survey import Origin, Survey
 from s2s.errors import S2SError
-from s2s.schema import CORPUS, DURATION, ID, SAMPLE_RATES, SPLITS, schema_of
+from s2s.schema import CORPUS, DURATION, ID, SAMPLE_RATES, SPLITS, schema_for
 from s2s.store.artifact import Artifact
 from s2s.store.publish import Draft
 from s2s.store.shards import read_batches, split_sizes
@@ -72,8 +72,7 @@ def check_joinable(datasets: Sequence[Artifact]) -> None:
 
 def join_datasets(datasets: Sequence[Artifact], draft: Draft) -> None:
     """Write the rows and the details of the whole. No row changes its split."""
-    parts, task = _parts(datasets), datasets[0].manifest.task
-    schema = schema_of(task)
+    parts, schema = _parts(datasets), schema_for(datasets[0].manifest)
     with Spool(draft.folder) as spool:
         survey = Survey(schema, spool, Limits(0, 0), candidates=1)
         for part in parts:
@@ -128,7 +127,7 @@ def _parts(datasets: Sequence[Artifact]) -> list[_Part]:
 
 
 def _hash_rows(dataset: Artifact, split: str) -> tuple[bytes, ...]:
-    columns = schema_of(dataset.manifest.task).columns
+    columns = schema_for(dataset.manifest).columns
     digests = {name: hashlib.sha256() for name in columns if name not in (ID, CORPUS, DURATION)}
     for batch in read_batches(dataset, split, list(digests)):
         for name, digest in digests.items():

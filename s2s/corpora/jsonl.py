@@ -27,9 +27,12 @@ def read_jsonl(file: InputFile, reading: Reading) -> Iterator[Row]:
 
 
 def read_objects(
-    file: InputFile, reading: Reading, find: Callable[[Sequence[str], str], Layout]
+    file: InputFile,
+    reading: Reading,
+    find: Callable[[Sequence[str], str], Layout],
+    refused: tuple[type, ...] = (list, dict, bool),
 ) -> Iterator[Row]:
-    """`find` takes an object's fields, and where it is."""
+    """`find` takes an object's fields, and where it is. No text may be of a `refused` type."""
     # The order of an object's fields means nothing, so the order in which they first came holds.
     ranks: dict[str, int] = {}
 
@@ -48,9 +51,9 @@ def read_objects(
         fields, layout = plan(tuple(record))
         values = [record[field] for field in fields]
         for place in layout.texts:
-            if isinstance(values[place], list | dict | bool):
+            if isinstance(values[place], refused):
                 raise S2SError(f"{where}: {fields[place]!r} must be a string")
-        yield from layout.rows([_text(value) for value in values], reading)
+        yield from layout.rows([as_cell(value) for value in values], reading)
 
 
 def parse_record(line: str, where: str) -> dict[str, Any]:
@@ -78,7 +81,7 @@ def _not_an_object(where: str, cause: str) -> S2SError:
     )
 
 
-def _text(value: Any) -> str:
+def as_cell(value: Any) -> str:
     if isinstance(value, str):
         return value
     return "" if value is None else json.dumps(value, ensure_ascii=False)

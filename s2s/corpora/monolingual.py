@@ -13,7 +13,7 @@ from s2s.corpora.languages import closest, language_named
 from s2s.corpora.rows import Reading, Row, note_lone_returns
 from s2s.corpora.tables import Dialect, Record, Table
 from s2s.errors import S2SError
-from s2s.schema import OUTPUT, TEXT, schema_of
+from s2s.schema import OUTPUT, TEXT, schema_for
 from s2s.store.artifact import Artifact
 from s2s.store.inputs import InputFile
 
@@ -66,7 +66,7 @@ def read_csv(file: InputFile, reading: Reading) -> Iterator[Row]:
 
 def read_artifact(artifact: Artifact, split: str, reading: Reading) -> Iterator[Row]:
     """What a model wrote, or else the references; `--columns` names another column or language."""
-    schema = schema_of(artifact.manifest.task)
+    schema = schema_for(artifact.manifest)
     asked = column_key(reading.columns[0]) if reading.columns else None
     for row in stored_rows(artifact, split):
         written = OUTPUT if OUTPUT in row else schema.reference

@@ -46,7 +46,7 @@ def report_splits(
 ) -> None:
     """`command` goes before the options that are offered, if they are not the caller's own."""
     unit = schema.unit
-    hears = schema.input == AUDIO
+    hears = AUDIO in schema.columns
     key = unit if schema.continuous or hears else schema.input
     sizes = [
         f"{splits[split]['rows']:,} {split}{_about(splits[split], split in missing)}"

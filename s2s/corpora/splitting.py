@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from s2s.corpora.cleaning import are_short, kind_of
+from s2s.corpora.census import Census, contradictions
+from s2s.corpora.cleaning import are_short, is_labelled_text, kind_of
 from s2s.corpora.hashes import NO_HASHES, HashSet
 from s2s.corpora.languages import UNKNOWN, Direction, show
 from s2s.corpora.survey import PAIR_HASH, REASON, SOURCE_HASH, SPLIT, TARGET_HASH, UNIT, Survey
@@ -51,6 +52,8 @@ class Splitter:
         self._reasons: Counter[str] = Counter()
         self._seconds: dict[str, float] = defaultdict(float)
         self._speakers: dict[str, set[str]] = defaultdict(set)
+        self._census = Census(self._schema) if is_labelled_text(self._schema) else None
+        self._contradictions = contradictions(survey.spool) if self._census else {}
 
     def write(
         self,
@@ -101,6 +104,8 @@ class Splitter:
                 splits[split]["pairs"] = {show(direction): count for direction, count in pairs}
             if split in self._seconds:
                 splits[split] |= self._heard(split)
+            if self._census:
+                splits[split] |= self._census.details(split)
             if split in self._held_out:
                 splits[split]["held_out"] = True
             if split != "train" and "train" in self._counts:
@@ -111,7 +116,8 @@ class Splitter:
         if self._reasons:
             splits[REJECTED] = dict(self._counts[REJECTED]) | {"reasons": dict(self._reasons)}
         directions = {direction for counts in self._directions.values() for direction in counts}
-        return {"splits": splits} | ({"pairs": sorted(map(list, directions))} if directions else {})
+        languages = {"pairs": sorted(map(list, directions))} if directions else {}
+        return {"splits": splits} | languages | self._contradictions
 
     def _heard(self, split: str) -> dict[str, Any]:
         speakers = self._speakers[split] - {""}
@@ -172,7 +178,9 @@ class Splitter:
         self._counts[split]["rows"] += rows.num_rows
         for side in self._schema.texts:
             self._counts[split][f"{side}_characters"] += pc.sum(pc.utf8_length(rows[side])).as_py()
-        if self._schema.input == AUDIO:
+        if self._census:
+            self._census.add(split, rows)
+        if AUDIO in self._schema.columns:
             self._seconds[split] += pc.sum(rows[DURATION]).as_py()
             self._speakers[split].update(rows[SPEAKER].unique().to_pylist())
         if not self._schema.languages:

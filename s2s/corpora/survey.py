@@ -145,6 +145,8 @@ class Survey:
             directions = list(zip(*(batch[it].to_pylist() for it in schema.languages), strict=True))
         hashes = {name: hash_texts(batch[name]) for name in {schema.input, schema.reference}}
         sources, targets = hashes[schema.input], hashes[schema.reference]
+        for name in schema.more_inputs:
+            sources = combine(sources, hash_texts(batch[name]))
         units = sources if units is None else units
         if schema.continuous:
             units = np.arange(self._train_rows, self._train_rows + batch.num_rows, dtype=np.uint64)

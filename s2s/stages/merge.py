@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from s2s.corpora.census import report_labels
 from s2s.corpora.joining import check_joinable, join_datasets
 from s2s.corpora.report import report_splits
 from s2s.errors import S2SError
-from s2s.schema import schema_of
+from s2s.schema import schema_for
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.publish import Draft, Recipe, publish
 from s2s.store.shards import ShardWriter, read_batches, split_sizes
@@ -42,6 +43,8 @@ def merge(*artifacts: PathLike, output: PathLike | None = None) -> Artifact:
                 f"{part}: its kind is {part.manifest.task} {part.manifest.kind}, but that of "
                 f"{parts[0]} is {first.task} {first.kind}; merge one kind at a time"
             )
+        if (read := schema_for(part.manifest).input) != schema_for(first).input:
+            raise S2SError(f"{part}: holds {read}, unlike {parts[0]}; merge one kind at a time")
     return (_merge_datasets if first.kind == "dataset" else _merge_shards)(parts, output)
 
 
@@ -56,7 +59,8 @@ def _merge_datasets(datasets: Sequence[Artifact], output: PathLike | None) -> Ar
     inputs = {f"dataset {number}": dataset for number, dataset in enumerate(datasets, 1)}
     recipe = Recipe("merge", REVISION, "dataset", datasets[0].manifest.task, inputs=inputs)
     whole = publish(recipe, output, write)
-    report_splits(whole.manifest.details["splits"], schema_of(recipe.task), command="prepare ")
+    report_splits(whole.manifest.details["splits"], schema_for(whole.manifest), command="prepare ")
+    report_labels(whole.manifest.details)
     return whole
 
 

@@ -1,5 +1,6 @@
 """Entities, and the schemes of tags that mark them word by word."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -24,6 +25,17 @@ def split_tag(tag: str) -> tuple[str, str]:
     if tag == OUTSIDE or (tag[:1] in _ROLES and tag[1:2] in ("", "-", "_")):
         return tag[0], tag[2:]
     return "", tag
+
+
+def is_prefixed(tag: str) -> bool:
+    """Whether it could be a tag of one of `SCHEMES`, as `O` can."""
+    return bool(split_tag(tag)[0]) and len(tag.split()) == 1
+
+
+def mark_entities(tags: Iterable[str]) -> bool:
+    """Whether most of the tags other than `O` have a prefix."""
+    counts = Counter(is_prefixed(tag) if tag != OUTSIDE else None for tag in tags)
+    return counts[True] > counts[False] or counts.keys() == {None}
 
 
 def entities(tags: Sequence[str], plain: bool = False) -> list[Entity]:
