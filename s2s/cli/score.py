@@ -41,8 +41,8 @@ _FORMATS = {
     "metrics",
     cls=Many,
     metavar="NAME...",
-    help="bleu, chrf, chrf++, ter, wer, cer, ser, accuracy, f1, perplexity, token_perplexity or "
-    "bits_per_byte.  [default: by task, such as bleu chrf]",
+    help="bleu, chrf, chrf++, ter, wer, cer, ser, accuracy, f1, precision, recall, perplexity, "
+    "token_perplexity or bits_per_byte.  [default: by task, such as bleu chrf]",
 )
 @click.option("--min", "minima", multiple=True, metavar="METRIC=X", help="Exit 1 below this score.")
 @click.option("--max", "maxima", multiple=True, metavar="METRIC=X", help="Exit 1 above this score.")
@@ -87,7 +87,10 @@ _FORMATS = {
 @click.option("--junit", metavar="FILE", help="Write JUnit XML.")
 @click.option("--markdown", metavar="FILE", help="Write a summary for a pull request.")
 @click.option("--html", metavar="FILE", help="Write a page with word-level differences.")
-@click.option("--format", metavar="NAME", help="lines, kaldi, trn or jsonl.  [default: detected]")
+@click.option("--task", metavar="NAME", help="Of files, such as tag.  [default: detected]")
+@click.option(
+    "--format", metavar="NAME", help="lines, kaldi, trn, jsonl or conll.  [default: detected]"
+)
 @click.option("--ref-format", metavar="NAME", help="Of the references, if it is another.")
 @click.option("--shards", is_flag=True, help="The HYP files are parts of one output, with ids.")
 @click.option(
@@ -131,8 +134,8 @@ def score(
 ) -> int:
     """Score hypotheses against references, and gate on the result.
 
-    HYP is a hypotheses artifact, or a file of plain lines, Kaldi `id text`, trn or JSONL. Without
-    HYP, it comes from stdin.
+    HYP is a hypotheses artifact, or a file of plain lines, Kaldi `id text`, trn, JSONL or CoNLL.
+    Without HYP, it comes from stdin.
 
     \b
       s2s decode my-model --split test | s2s score
@@ -165,10 +168,13 @@ def score(
         tolerance=Tolerance.parse(tolerance),
         examples=ON_A_PAGE if examples is None and "html" in files else shown,
         confusions=confusions if "html" in files else confusions or 0,
+        matrix=confusions != 0,
         **options,
     )
-    unasked: dict[str, Any] = {} if confusions else {"confusions": [], "matrix": {}}
-    brief = [replace(own, examples=own.examples[:shown], **unasked) for own in reports]
+    brief = [replace(own, examples=own.examples[:shown]) for own in reports]
+    if not confusions:  # Only a page shows them unasked.
+        tabled = [own.matrix if own.task == "classify" else {} for own in reports]
+        brief = [replace(a, confusions=[], matrix=b) for a, b in zip(brief, tabled, strict=True)]
     for kind, path in files.items():
         text = _render(kind, reports if kind == "html" else brief)
         if path in STDOUT:

@@ -14,6 +14,7 @@ from s2s.metrics.metric import Settings
 from s2s.metrics.panel import Panel, Row
 from s2s.metrics.results import Confusion, Example, Report
 from s2s.metrics.table import METRICS
+from s2s.metrics.tags import TagAccuracy
 from s2s.metrics.tally import Measure, Tally
 
 MAX_PAIRS = 200_000
@@ -45,14 +46,18 @@ def illustrated(
     settings: Mapping[str, Settings],
     effects: Sequence[Mapping[int, float]],
     confusions: int,
+    matrix: bool,
 ) -> list[Report]:
-    """`reports` with examples and confusions, from one more pass over the rows."""
+    """`reports` with examples and confusions, from one more pass over the rows.
+
+    With `matrix`, labels have their table even if no `confusions` are wanted.
+    """
     by_character = list(reports[0].scores) == ["cer"]
     of_labels = all(METRICS[name].of_labels for name in reports[0].scores)
 
-    def aligner(own: Settings) -> Accuracy | WordErrorRate:
+    def aligner(own: Settings) -> Accuracy | TagAccuracy | WordErrorRate:
         if of_labels:
-            return Accuracy(own)
+            return (TagAccuracy if own.tagged else Accuracy)(own)
         return (WordErrorRate if own.script.spaced and not by_character else CharacterErrorRate)(
             own
         )
@@ -86,7 +91,7 @@ def illustrated(
         for system, counter in enumerate(counters):
             if number in effects[system]:
                 examples[system][number] = example(number, row, system)
-            if confusions and has_text:
+            if (confusions or (matrix and of_labels)) and has_text:
                 for edit in aligners[row.group].align(row.outputs[system].text, row.references):
                     if of_labels or edit.kind != "equal":
                         counter.update(zip_longest(edit.reference, edit.hypothesis, fillvalue=""))

@@ -1,4 +1,4 @@
-"""Hypotheses and references in files: plain lines, Kaldi's `id text`, NIST's trn, and JSONL."""
+"""Hypotheses and references in files: plain lines, Kaldi's `id text`, NIST's trn, JSONL, CoNLL."""
 
 import json
 import re
@@ -10,20 +10,24 @@ from s2s.corpora.jsonl import parse_record
 from s2s.errors import S2SError, unknown_name
 from s2s.metrics.likelihood import Likelihood
 from s2s.metrics.segments import Segment, Segments, check_context, column_values
+from s2s.metrics.tag_files import CONLL_SUFFIXES, is_conll, read_conll
 from s2s.schema import AUDIO, DURATION, ERROR, LABEL, LOG_PROB, TOKEN_COUNT
 from s2s.store.inputs import InputFile
+from s2s.text.entities import is_prefixed
 
-FORMATS = ("lines", "kaldi", "trn", "jsonl")
+FORMATS = ("lines", "kaldi", "trn", "jsonl", "conll")
 
 # JSONL fields, in order of preference. Beside a field for the output, `text` is the reference.
 _OUTPUTS = ("output", "hypothesis", "hyp", "prediction", "pred_text", "text")
 _REFERENCES = ("reference", "references", "ref", "target", "text", LABEL)
+_TAGS = ("tags", "ner_tags")
 _IDS = ("id", "utt_id")
 _AUDIO = "audio_filepath"
 _INPUTS = ("source", _AUDIO)
 _OF_SPEECH = (_AUDIO, AUDIO, DURATION)
 
 _SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".trn": "trn"}
+_SUFFIXES |= dict.fromkeys(CONLL_SUFFIXES, "conll")
 # Read as lines, these would have their markup or their other columns scored.
 _STRUCTURED = (".tsv", ".tab", ".csv", ".tmx", ".sgm", ".sgml", ".xml", ".ctm", ".stm", ".srt")
 
@@ -47,13 +51,15 @@ def read_file(
     if format and format not in FORMATS:
         raise unknown_name("format", format, FORMATS)
     suffix = file.plain_name.suffix.lower()
+    sample = list(islice(filter(str.strip, file.lines(encoding)), _SAMPLE_LINES))
+    stated = format or _SUFFIXES.get(suffix)
+    if stated == "conll" or (not stated and is_conll(sample)):
+        return read_conll(file, encoding, as_references)
     if not format and suffix in _STRUCTURED:
         raise S2SError(
             f"{file.name}: score reads plain lines, Kaldi text, trn and JSONL, not {suffix} files; "
             "extract the text, or give --ref the dataset that `s2s prepare --test` makes of it"
         )
-    stated = format or _SUFFIXES.get(suffix)
-    sample = list(islice(filter(str.strip, file.lines(encoding)), _SAMPLE_LINES))
     format = stated or _guess(sample)
     # A blank line is an empty row only where rows have nothing else to them.
     rows = sum(1 for line in file.lines(encoding) if format == "lines" or line.strip())
@@ -79,7 +85,7 @@ def _guess(sample: Sequence[str]) -> str:
     """Most lines must have an id, with a digit or `_`. The join then tests the guess."""
     if sample and sample[0].lstrip().startswith("{"):
         try:
-            if json.loads(sample[0]).keys() & {*_OUTPUTS, *_REFERENCES, *_IDS}:
+            if json.loads(sample[0]).keys() & {*_OUTPUTS, *_REFERENCES, *_TAGS, *_IDS}:
                 return "jsonl"
         except (ValueError, RecursionError):
             pass
@@ -132,6 +138,11 @@ def _records(
     scored = output == "text" and LOG_PROB in first and field([TOKEN_COUNT, "context"])
     context = check_context(first.get("context"), start) if scored else None
     reference = "text" if context else field(_REFERENCES, output)
+    if tags := field(_TAGS) if _are_tags(first) else None:
+        alone = not as_references and output in (None, "text")
+        output, reference = (tags, None) if alone else (output, tags)
+    elif reference == "text" and LABEL in first and not (context or field(_OF_SPEECH)):
+        reference = LABEL  # The text is what a classifier read.
     if not (reference if as_references else output):
         names = ", ".join(_REFERENCES if as_references else _OUTPUTS)
         raise S2SError(
@@ -141,7 +152,9 @@ def _records(
     id_, input_ = field(_IDS), field(_INPUTS)
     task = "asr" if field(_OF_SPEECH) and not field(["source"]) and not context else None
     task = "classify" if reference == LABEL or field(["probabilities"]) else task
-    count = len(first[reference]) if reference and isinstance(first[reference], list) else 1
+    task = "tag" if tags else task
+    listed = reference and not tags and isinstance(first[reference], list)
+    count = len(first[reference or ""]) if listed else 1
 
     def segment(record: dict[str, Any], where: str) -> Segment:
         def get(name: str, valid: Callable[[Any], bool], what: str) -> Any:
@@ -155,6 +168,9 @@ def _records(
         for name in (output, reference) if task == "classify" else ():
             if name and type(record.get(name)) is int:  # Labels are names, whatever they look like.
                 record[name] = str(record[name])
+        for name in (output, reference) if tags else ():
+            if name and {type(tag) for tag in _listed(record.get(name))} <= {str}:
+                record[name] = " ".join(_listed(record[name]))
         if context:
             get("context", lambda value: value == context, repr(context))
         wanted = f"a list of {count} strings" if count > 1 else "a string"
@@ -188,6 +204,15 @@ def _records(
         other_texts=others if output == "text" and not context else (),
         task=task,
     )
+
+
+def _are_tags(record: dict[str, Any]) -> bool:
+    """A field `tags` may also be a text's keywords."""
+    given = next(filter(None, map(record.get, _TAGS)), "")
+    tags = given.split() if isinstance(given, str) else _listed(given)
+    if not tags or not all(isinstance(tag, str) for tag in tags):
+        return False
+    return all(map(is_prefixed, tags)) or len(tags) == len(_listed(record.get("tokens", [])))
 
 
 def _listed(value: Any) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from typing import Any
 from s2s.errors import S2SError
 from s2s.metrics.likelihood import Likelihood
 from s2s.metrics.segments import Segment, Segments
-from s2s.schema import AUDIO, schema_of
+from s2s.schema import AUDIO, schema_for
 from s2s.store.inputs import explain_line_counts
 
 
@@ -103,7 +103,7 @@ class _Index:
     def in_order(self, number: int, side: Segments, first: Segments) -> Segments:
         missing, extra = self._absent(0, number), self._absent(number, 0)
         with_inputs = all(
-            s.artifact and schema_of(s.task or "").input != AUDIO for s in (side, first)
+            s.artifact and schema_for(s.artifact.manifest).input != AUDIO for s in (side, first)
         )
         if with_inputs and missing[0] == first.rows:
             return side  # Prepared from files of other names. Their inputs must still agree.

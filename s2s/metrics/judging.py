@@ -13,6 +13,7 @@ from s2s.metrics.metric import Array
 from s2s.metrics.panel import UNKNOWN
 from s2s.metrics.results import Comparison, Part, Score
 from s2s.metrics.significance import Pair, PValues, Resampling, detectable_drop, interval
+from s2s.metrics.tags import EntityScore
 from s2s.metrics.tally import GROUPS, UNITS, Measure, Tallies, Tally, Way
 
 log = logging.getLogger(__name__)
@@ -150,7 +151,18 @@ def _score(
         groups=parts(GROUPS) if len(measure.metrics) > 1 else {},
         by={way: parts(way) for way in tallies.values if isinstance(way, str)},
         baseline=comparison,
+        types=_by_type(measure, own, baseline),
     )
+
+
+def _by_type(measure: Measure, own: Tally, baseline: Tally | None) -> dict[str, Part]:
+    if not isinstance(metric := next(iter(measure.metrics.values())), EntityScore):
+        return {}
+    theirs = {k: v[0] for k, v in metric.by_type(baseline.total).items()} if baseline else {}
+    return {
+        name: Part(score, measure.signature, count, theirs.get(name))
+        for name, (score, count) in metric.by_type(own.total).items()
+    }
 
 
 def _defined(score: float) -> float | None:

@@ -1,6 +1,6 @@
-"""Accuracy and macro F1, for which a whole output is one label."""
+"""Accuracy, and macro F1, precision and recall, for which a whole output is one label."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,6 +10,15 @@ from s2s.metrics.metric import Array, Settings, ratio
 
 MAX_LABELS = 1000
 """For F1, whose statistics grow with them."""
+
+Formula = Callable[[Array, Array, Array], Array]
+"""Takes the counts of right outputs, of references and of outputs. It is 0 where undefined."""
+
+FORMULAS: dict[str, Formula] = {
+    "f1": lambda right, wanted, given: ratio(2 * right, wanted + given, 0),
+    "precision": lambda right, _, given: ratio(right, given, 0),
+    "recall": lambda right, wanted, _: ratio(right, wanted, 0),
+}
 
 
 class Accuracy:
@@ -45,14 +54,15 @@ class Accuracy:
         return text.strip().lower() if self._settings.lowercase else text.strip()
 
 
-class MacroF1(Accuracy):
+class MacroScore(Accuracy):
     """Statistics for each label of the references: right outputs, references, and outputs.
 
     The mean is over the labels that the rows' references have, so that every system has the same.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, formula: Formula, settings: Settings) -> None:
         super().__init__(settings)
+        self._formula = formula
         if len(settings.labels) > MAX_LABELS:
             raise S2SError(
                 f"f1 takes up to {MAX_LABELS:,} labels, and the references have more; "
@@ -75,4 +85,4 @@ class MacroF1(Accuracy):
 
     def score(self, totals: Array) -> Array:
         right, wanted, given = np.split(totals, 3, axis=-1)
-        return 100 * ratio(ratio(2 * right, wanted + given, 0).sum(-1), (wanted > 0).sum(-1))
+        return 100 * ratio(self._formula(right, wanted, given).sum(-1), (wanted > 0).sum(-1))

@@ -34,6 +34,8 @@ class Settings:
     """What a language model saw before each line."""
     labels: frozenset[str] = frozenset()
     """The distinct references, or enough of them to show that they are too many for labels."""
+    tagged: bool = False
+    """Whether a text is a tag for each word. `labels` then has the references' tags."""
 
 
 class Metric(Protocol):

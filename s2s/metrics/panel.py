@@ -16,7 +16,8 @@ from s2s.metrics.labels import MAX_LABELS
 from s2s.metrics.scripts import Script, ScriptCensus
 from s2s.metrics.segments import Segment, Segments
 from s2s.metrics.symptoms import Symptoms, UnknownWords
-from s2s.schema import TaskSchema, schema_of
+from s2s.metrics.tags import paired_tags
+from s2s.schema import TEXT, TaskSchema, schema_for, schema_of
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,14 @@ class Panel:
 
     @cached_property
     def schema(self) -> TaskSchema:
-        return schema_of(self.task)
+        artifact = next((side.artifact for side in self._sides if side.artifact), None)
+        if artifact:
+            return schema_for(artifact.manifest)
+        return schema_of(self.task, TEXT if self.task == "classify" else None)
+
+    @property
+    def tagged(self) -> bool:
+        return self.task == "tag"
 
     @property
     def reference_sides(self) -> Sequence[Segments]:
@@ -155,9 +163,13 @@ class Survey:
                 digest.update(f"{len(reference)}:{reference}".encode())
                 censuses[row.group].add(reference)
                 if len(self.labels) <= MAX_LABELS:
-                    self.labels.add(reference)
+                    self.labels.update(reference.split() if panel.tagged else [reference])
                 if reference.strip():
                     with_text.add(row.group)
+            if panel.tagged and with_text:
+                for side, output in zip(panel.systems, row.outputs, strict=True):
+                    where = f"{side.name}: row {self.groups.total():,}"
+                    paired_tags(output.text, row.references[0], where)
             self._count_values(row)
         for group in languages.keys() - with_text:
             which = f"every {group} reference" if len(languages) > 1 else "every reference"

@@ -56,6 +56,8 @@ class Score:
     by: dict[str, dict[str, Part]] = field(default_factory=dict)
     """Each value of each column that was asked for."""
     baseline: Comparison | None = None
+    types: dict[str, Part] = field(default_factory=dict)
+    """Each type of entity, whose `rows` counts the entities in the references."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,7 @@ class Report:
     confusions: list[Confusion] = field(default_factory=list)
     matrix: dict[str, dict[str, int]] = field(default_factory=dict)
     """With the confusions of labels: for each reference, how often each output came."""
+    task: str = "translate"
 
     def __getitem__(self, metric: str) -> float:
         return self.scores[metric].score

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from s2s.errors import S2SError
 from s2s.metrics.likelihood import CONTEXTS, UNKNOWN_WORDS, Likelihood
-from s2s.schema import AUDIO, ERROR, ID, LOG_PROB, OUTPUT, SPLITS, TOKEN_COUNT, schema_of
+from s2s.schema import AUDIO, ERROR, ID, LOG_PROB, OUTPUT, SPLITS, TOKEN_COUNT, schema_for
 from s2s.store.artifact import Artifact
 from s2s.store.inputs import InputFile
 
@@ -59,7 +59,7 @@ def hypotheses_of(artifact: Artifact, split: str | None, columns: Collection[str
     manifest = artifact.manifest
     if context := manifest.details.get("context"):
         check_context(context, str(artifact))
-    elif schema_of(manifest.task).scores_input:
+    elif schema_for(manifest).scores_input:
         raise S2SError(f"{artifact}: holds generated text, not probabilities; decode with --score")
     elif manifest.options.get("scored") == "references":
         raise S2SError(f"{artifact}: its outputs are the references; decode without --references")
@@ -69,7 +69,7 @@ def hypotheses_of(artifact: Artifact, split: str | None, columns: Collection[str
 
 def references_of(artifact: Artifact, split: str | None, columns: Collection[str]) -> Segments:
     artifact = Artifact.open(artifact, "dataset")
-    return _rows(artifact, split or "test", schema_of(artifact.manifest.task).reference, columns)
+    return _rows(artifact, split or "test", schema_for(artifact.manifest).reference, columns)
 
 
 def check_context(context: Any, where: str) -> str:
@@ -102,7 +102,7 @@ def _rows(
         raise S2SError(f"{artifact}: has no rows to score")
     chosen = split or next(iter(sizes))
     present = next(read_batches(artifact, chosen)).schema.names
-    schema = schema_of(artifact.manifest.task)
+    schema = schema_for(artifact.manifest)
     if needed not in present:
         raise S2SError(f"{artifact}: has no {needed} column, so it cannot be scored")
     useful = {ID, needed, TOKEN_COUNT, UNKNOWN_WORDS, schema.input, schema.reference, *columns}

@@ -6,17 +6,20 @@ from functools import partial
 
 from s2s.errors import S2SError, unknown_name
 from s2s.metrics.error_rates import COUNTS, CharacterErrorRate, SentenceErrorRate, WordErrorRate
-from s2s.metrics.labels import Accuracy, MacroF1
+from s2s.metrics.labels import FORMULAS, Accuracy, MacroScore
 from s2s.metrics.likelihood import BitsPerByte, Perplexity, TokenPerplexity
 from s2s.metrics.metric import Metric, Settings
 from s2s.metrics.normalizers import usual_normalizer
 from s2s.metrics.scripts import ScriptCensus
+from s2s.metrics.tags import EntityScore, TagAccuracy
 from s2s.metrics.translation import Bleu, Chrf, Ter
+
+Builder = Callable[[Settings], Metric]
 
 
 @dataclass(frozen=True)
 class MetricKind:
-    build: Callable[[Settings], Metric]
+    build: Builder
     higher_is_better: bool
     reads: str = "text"
     """The field of a `Segment` that it takes as a hypothesis."""
@@ -26,7 +29,13 @@ class MetricKind:
     """What its last statistic counts, if systems compare only where they agree in it."""
     decimals: int = 2
     of_labels: bool = False
-    """Whether it takes each text whole, as a name."""
+    """Whether it takes each text whole as a name, or as a tag for each word."""
+
+
+def _of_labels(whole: Builder, by_word: Builder) -> MetricKind:
+    return MetricKind(
+        lambda settings: (by_word if settings.tagged else whole)(settings), True, of_labels=True
+    )
 
 
 _likelihood = partial(MetricKind, higher_is_better=False, reads="likelihood")
@@ -39,8 +48,11 @@ METRICS = {
     "wer": MetricKind(WordErrorRate, higher_is_better=False, counts=COUNTS),
     "cer": MetricKind(CharacterErrorRate, higher_is_better=False, counts=COUNTS),
     "ser": MetricKind(SentenceErrorRate, higher_is_better=False),
-    "accuracy": MetricKind(Accuracy, higher_is_better=True, of_labels=True),
-    "f1": MetricKind(MacroF1, higher_is_better=True, of_labels=True),
+    "accuracy": _of_labels(Accuracy, TagAccuracy),
+    **{
+        name: _of_labels(partial(MacroScore, formula), partial(EntityScore, formula))
+        for name, formula in FORMULAS.items()
+    },
     "perplexity": _likelihood(Perplexity),
     "token_perplexity": _likelihood(TokenPerplexity, shared="tokens"),
     "bits_per_byte": _likelihood(BitsPerByte, decimals=4),
@@ -79,7 +91,10 @@ def corpus_score(
         raise S2SError(f"{len(hypotheses):,} hypotheses, but {len(references):,} references")
     if not any(reference.strip() for reference in references):
         raise S2SError(f"{name} is undefined: there are no references, or all are empty")
-    script, labels = ScriptCensus(references).script(language), frozenset(references)
-    metric = kind.build(Settings(script, normalizer=usual_normalizer(task), labels=labels))
+    script, tagged = ScriptCensus(references).script(language), task == "tag"
+    labels = frozenset(" ".join(references).split() if tagged else references)
+    metric = kind.build(
+        Settings(script, normalizer=usual_normalizer(task), labels=labels, tagged=tagged)
+    )
     statistics = metric.statistics(hypotheses, [[text] for text in references])
     return float(metric.score(statistics.sum(0)))

@@ -25,6 +25,11 @@ def _fields(report: Report, metric: str) -> dict[str, Any]:
     optional = {
         "groups": _parts(own.groups),
         "by": {column: _parts(parts) for column, parts in own.by.items()},
+        "types": {
+            name: {"score": part.score, "entities": part.rows}
+            | ({} if part.baseline is None else {"baseline": part.baseline})
+            for name, part in own.types.items()
+        },
         "baseline": own.baseline
         and {"name": report.baseline, **asdict(own.baseline), "passed": not own.baseline.failed},
         "gates": [

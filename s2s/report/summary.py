@@ -5,7 +5,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from s2s.metrics.alignment import Edit
-from s2s.metrics.results import Comparison, Example, Report
+from s2s.metrics.results import Comparison, Example, Part, Report
 from s2s.metrics.significance import CONFIDENCE, POWER
 from s2s.metrics.table import METRICS
 
@@ -104,6 +104,8 @@ def details(reports: Sequence[Report]) -> Iterator[Table]:
     ]
     if counts:
         yield _table("Errors", counts, reports, words={"metric"})
+    if types := [cells for report in reports for cells in _types(report)]:
+        yield _table("Types of entity", types, reports, users={"type"})
     first = next(iter(reports[0].scores.values()))
     for column in [*([None] if first.groups else []), *first.by]:
         label, rows = column or "group", []
@@ -113,11 +115,25 @@ def details(reports: Sequence[Report]) -> Iterator[Table]:
                 cells["rows"] = f"{part.rows:,}"
                 for name, result in report.scores.items():
                     own = (result.by[column] if column else result.groups)[value]
-                    cells[name] = number(name, own.score)
-                    if own.score is not None and own.baseline is not None:
-                        cells[f"{name} change"] = number(name, own.score - own.baseline, "+")
+                    cells |= _part_cells(name, own)
                 rows.append(cells)
         yield _table("Breakdown", rows, reports, users={"by", "value"})
+
+
+def _types(report: Report) -> list[dict[str, str]]:
+    rows: dict[str, dict[str, str]] = {}
+    for name, result in report.scores.items():
+        for kind, part in result.types.items():
+            start = {"system": report.system, "type": kind, "entities": f"{part.rows:,}"}
+            rows[kind] = rows.get(kind, start) | _part_cells(name, part)
+    return list(rows.values())
+
+
+def _part_cells(metric: str, part: Part) -> dict[str, str]:
+    cells = {metric: number(metric, part.score)}
+    if part.score is not None and part.baseline is not None:
+        cells[f"{metric} change"] = number(metric, part.score - part.baseline, "+")
+    return cells
 
 
 def confusions(report: Report) -> Iterator[Table]:

@@ -51,6 +51,8 @@ def score(
     by: Sequence[str] = (),
     examples: int = 0,
     confusions: int | None = 0,
+    matrix: bool = True,
+    task: str | None = None,
     split: str | None = None,
     format: str | None = None,
     ref_format: str | None = None,
@@ -65,6 +67,7 @@ def score(
     """A report for each system. Paths are files, URLs, artifacts, or "-" for stdin.
 
     `alpha` is 0.05 by default. None for `confusions` means a page's worth, if the output is text.
+    With `matrix`, the labels of `classify` have their confusion table whatever `confusions` is.
     `normalize` is "basic" by default for speech, and otherwise "whitespace".
 
     >>> [report] = score("new.de", "test.de", baseline="old.de", gates=[Gate("min", "bleu", 30)])
@@ -90,6 +93,7 @@ def score(
         ref_format,
         shards,
         encoding,
+        task,
     )
     with ExitStack() as stack:
         panel, saved = inputs.open(stack, gated=bool(gates or compared or save_baseline))
@@ -107,7 +111,9 @@ def score(
         labels = frozenset(survey.labels)
         count, context = sum(s.references for s in panel.reference_sides), panel.systems[0].context
         settings = {
-            group: Settings(script, count, tokenize, lowercase, normalize, align, context, labels)
+            group: Settings(
+                script, count, tokenize, lowercase, normalize, align, context, labels, panel.tagged
+            )
             for group, script in survey.scripts.items()
         }
         names = named or (list(saved.scores) if saved else _default_metrics(panel, survey))
@@ -122,16 +128,17 @@ def score(
         theirs = tallies.systems[-1] if compared else {}
         judged = judge(tallies, systems, measures, compared, resampling, tolerance)
         reports = [
-            Report(system, scores, list(gates), systems[-1] if compared else None)
+            Report(system, scores, list(gates), systems[-1] if compared else None, task=panel.task)
             for system, scores in zip(systems, judged, strict=False)
         ]
-        if examples or confusions:
+        matrix = matrix and panel.task == "classify"
+        if examples or confusions or matrix:
             ranking = zip((report.ranked_by for report in reports), tallies.systems, strict=False)
             effects = [
                 costliest(measures[name], own[name], theirs.get(name), examples) if examples else {}
                 for name, own in ranking
             ]
-            reports = illustrated(reports, panel, settings, effects, confusions)
+            reports = illustrated(reports, panel, settings, effects, confusions, matrix)
         if save_baseline is not None:
             _save(Path(save_baseline), reports[0], survey, tallies)
     return reports
@@ -148,7 +155,7 @@ def _check_options(gates: Sequence[Gate], counts: Sequence[int]) -> None:
 
 def _default_metrics(panel: Panel, survey: Survey) -> list[str]:
     by_character = any(script.by_character for script in survey.scripts.values())
-    if panel.task == "classify":
+    if panel.task in ("classify", "tag"):
         return list(panel.schema.metrics)
     if panel.task == "asr":
         return ["cer"] if by_character else list(panel.schema.metrics)

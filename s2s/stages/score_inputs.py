@@ -13,6 +13,7 @@ from s2s.metrics.formats import read_file
 from s2s.metrics.joining import concatenated, joined
 from s2s.metrics.panel import LENGTH, Panel
 from s2s.metrics.segments import Segment, Segments, hypotheses_of, references_of
+from s2s.metrics.tag_files import holds_tags
 from s2s.report.files import same_file
 from s2s.schema import SCHEMAS, SPLITS
 from s2s.store.artifact import Artifact
@@ -37,6 +38,7 @@ class Inputs:
     ref_format: str | None
     shards: bool
     encoding: str
+    task: str | None = None
 
     @property
     def column_files(self) -> dict[str, str]:
@@ -87,10 +89,21 @@ class Inputs:
                 raise S2SError(f"{unknown_name('column', name, present)}{hint}".replace("?;", "?"))
         if guessed := [side.name for side in sides if side.guessed]:
             log.info("joined by the ids in %s", ", ".join(guessed))
-        tasks = (side.task for side in sorted(sides, key=lambda side: not side.artifact))
-        task = next(filter(None, tasks), "lm" if systems[0].context else "translate")
+        task = self._task(sides)
         start, end = len(references), len(references) + len(systems)
         return Panel(sides[start:end], sides[:start], sides[end:], task), saved
+
+    def _task(self, sides: Sequence[Segments]) -> str:
+        """The first of `sides` has the references, if any file does."""
+        if self.task is not None and self.task not in SCHEMAS:
+            raise unknown_name("task", self.task, SCHEMAS)
+        for side in (side for side in sides if side.artifact):
+            if self.task not in (None, side.task):
+                raise S2SError(f"{side.name}: its task is {side.task}; leave out --task")
+        tasks = (side.task for side in sorted(sides, key=lambda side: not side.artifact))
+        if task := self.task or next(filter(None, tasks), None):
+            return task
+        return "lm" if sides[0].context else "tag" if holds_tags(sides[0]) else "translate"
 
     @property
     def _wanted(self) -> set[str]:
