@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from s2s.audio.write import save_wav
+from s2s.store.artifact import PathLike
 from s2s.training.task import Output
 
 
@@ -22,3 +24,7 @@ class Speech(Output):
     @property
     def duration(self) -> float:
         return len(self.samples) / self.sample_rate
+
+    def save(self, path: PathLike) -> None:
+        """As a 16-bit WAV."""
+        save_wav(path, [(self.samples, self.sample_rate)])
