@@ -8,8 +8,8 @@ import torch
 from torchaudio.functional import mu_law_encoding
 
 from s2s import ops
+from s2s.audio import phase
 from s2s.audio.mel import SILENCE, MelSettings, mel_of
-from s2s.models.vocoders import phase
 from s2s.models.vocoders.fourier import FourierVocoder
 from s2s.models.vocoders.wavenet import LEAD, LEVELS, WaveNet
 from s2s.ops import Hardware, Packed
@@ -83,7 +83,8 @@ def test_silence_stays_silent():
 
 def test_a_steady_hiss_does_not_buzz_at_the_rate_of_the_frames():
     network = FourierVocoder(FourierVocoder.Config(layers=1, width=4), 0).eval()
-    (samples,) = network.waveforms(Packed.joining([torch.zeros(200, 80)]))
+    sibilant = torch.linspace(-1.5, 0.5, 80).expand(200, -1)
+    (samples,) = network.waveforms(Packed.joining([sibilant]))
     power = samples.view(200, 8, 32).square().mean((0, 2))
     assert power.max() / power.min() < 1.3
 

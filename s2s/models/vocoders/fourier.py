@@ -3,7 +3,6 @@
 It works at the rate of the frames, and needs no discriminator, so it learns in minutes.
 """
 
-import functools
 import math
 from typing import Any, ClassVar
 
@@ -13,8 +12,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from s2s import ops
-from s2s.audio.mel import FLOOR, SILENCE, Mel, MelSettings
-from s2s.models.vocoders.phase import phases, scattered
+from s2s.audio.griffin_lim import griffin_lim, rough_log_magnitudes
+from s2s.audio.mel import SILENCE, MelSettings
 from s2s.models.vocoders.trained import MARGIN, TrainedVocoder
 from s2s.models.voice.fast import ConvNext
 from s2s.ops import Packed
@@ -78,25 +77,9 @@ class FourierVocoder(TrainedVocoder):
         x = operations.project(frames, self.input)
         for layer in self.layers:
             x = layer(x, mels.offsets, self.dropout_now)
-        exact, smooth = (self.mel.magnitudes(frames) @ _inverses(self.mel)).chunk(2, dim=1)
-        # The pseudo-inverse rings, and goes below zero beside a peak.
-        first = torch.maximum(exact, smooth / 10).clamp_(min=FLOOR).log_()
+        first = rough_log_magnitudes(self.mel, frames)
         return operations.project(x, self.output, norm=self.norm, residual=first)
 
     def waveforms(self, mels: Packed, seed: int = 0) -> list[Tensor]:
-        return [self._samples(logs, seed) for logs in mels.split(self.log_magnitudes(mels))]
-
-    def _samples(self, logs: Tensor, seed: int) -> Tensor:
-        mel, sizes = self.mel, logs.exp()
-        samples = mel.samples(scattered(phases(logs), sizes, self.config.sample_rate, seed) * sizes)
-        for _ in range(self.config.iterations):
-            samples = mel.samples(mel.spectrum(samples).sgn() * sizes)
-        return samples
-
-
-@functools.lru_cache(8)
-def _inverses(mel: Mel) -> Tensor:
-    """[bands, 2 * bins]: the pseudo-inverse, and then interpolation between the bands."""
-    filters = mel.filters.cpu()
-    smooth = F.normalize(filters, p=1, dim=1) / filters.sum(0).clamp(min=FLOOR)
-    return torch.cat([torch.linalg.pinv(filters, rtol=1e-3), smooth.T], 1).to(mel.filters.device)
+        clips = mels.split(self.log_magnitudes(mels))
+        return [griffin_lim(self.mel, logs, seed, self.config.iterations) for logs in clips]
