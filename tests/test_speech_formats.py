@@ -325,7 +325,7 @@ def test_other_layouts_of_classes():
 def test_classify_refuses_text_and_images():
     put("pictures/cat/1.jpg", b"\xff\xd8")
     for path in ("pictures", put("reviews.csv", "label,review\n1,good\n")):
-        with pytest.raises(S2SError, match="only audio so far"):
+        with pytest.raises(S2SError, match="--input text"):
             prepare("classify", train=path)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from s2s.cli import pipe
 from s2s.cli.options import (
     Command,
     Many,
@@ -13,10 +14,11 @@ from s2s.cli.options import (
     output_option,
     threads_option,
 )
-from s2s.cli.pipe import artifact_path, emit, require_piped_input
+from s2s.cli.pipe import artifact_path, emit, emits_to_terminal, require_piped_input
 from s2s.cli.search_options import one_from_stdin, search_options, with_piped_models
 from s2s.cli.training_options import precision_option
 from s2s.errors import S2SError
+from s2s.report.files import STDOUT
 
 _FOR_LOADING = ("ensemble", "precision", "device", "threads")
 
@@ -31,6 +33,11 @@ _FOR_LOADING = ("ensemble", "precision", "device", "threads")
     "--to",
     type=click.Choice(["text", "jsonl", "srt", "vtt", "ctm"]),
     help="What is printed; with -o, what the folder holds too.  [default: text]",
+)
+@click.option(
+    "--wav",
+    metavar="PATH",
+    help="Where a voice speaks: one FILE.wav, - for stdout, or a folder with a file for each line.",
 )
 @search_options
 @click.option("--lattices", metavar="FILE", help="Write word lattices, as a Kaldi archive.")
@@ -59,6 +66,7 @@ def decode(
     data: str | None,
     split: str | None,
     to: str | None,
+    wav: str | None,
     output: str | None,
     **options: Any,
 ) -> None:
@@ -66,14 +74,19 @@ def decode(
 
     `decode MODEL [FILE]...` is a filter: one line out for each line of text, or each file of
     audio. With --data, --split or -o, it writes hypotheses for `score` instead, unless --to alone
-    asks to print them. If MODEL is left out, it is read from stdin, and its test split is decoded.
+    asks to print them. A voice speaks into --wav, and prints each file's path.
+    If MODEL is left out, it is read from stdin, and its test split is decoded.
     """
     options = {name: value for name, value in options.items() if value is not None}
     on_dataset = data is not None or split or "references" in options
     if not (model in (None, "-") or files or on_dataset):
         files = ("-",)
     one_from_stdin(options, model or "-", data, *files, options.get("targets"))
-    filtering = not output and (to or (files and not on_dataset))
+    if wav is not None and output:
+        raise click.UsageError("give --wav for files to play, or -o for hypotheses, not both")
+    if wav in STDOUT and emits_to_terminal():
+        raise click.UsageError("--wav - writes audio to stdout; pipe it to a player or a file")
+    filtering = not output and (to or wav is not None or (files and not on_dataset))
     more = [name for name in ("confidence", "times") if name in options]
     if to == "text" and more and not output:
         raise click.UsageError(f"--{more[0]} needs --to jsonl")
@@ -97,6 +110,7 @@ def decode(
         _collect_garbage()
     if loaded.hears and "-" in files:
         require_piped_input()
+    options["wav"] = pipe.results_stream() if wav in STDOUT else wav
     for line in decode_lines(loaded, files, to=to or ("jsonl" if more else "text"), **options):
         emit(line)
         _collect_garbage()

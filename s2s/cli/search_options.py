@@ -87,6 +87,10 @@ _OPTIONS = [
     ),
     _some("--detect", metavar="LABEL...", help="Find each time that a classifier hears these."),
     _number("--threshold", help="The least confidence of such a time."),
+    click.option("--speaker", metavar="NAME", help="Of a voice.  [default: its main one]"),
+    _number("--rate", help="A voice's pace, from 0.25 to 4.  [default: 1]"),
+    click.option("--style", metavar="AUDIO", help="Have a voice take this clip's manner."),
+    click.option("--vocoder", metavar="MODEL", help="For a voice.  [default: Griffin-Lim]"),
 ]
 
 
@@ -107,7 +111,7 @@ def _with(options: list[Any], command: Callable[..., None]) -> Callable[..., Non
 
 
 def one_from_stdin(options: dict[str, Any], *paths: str | None) -> None:
-    single = [options.get(name) for name in ("glossary", "lexicon", "words")]
+    single = [options.get(name) for name in ("glossary", "lexicon", "words", "style", "vocoder")]
     several = [it for name in ("ensemble", "lm", "hotwords") for it in options.get(name) or ()]
     if [*paths, *single, *several].count("-") > 1:
         raise click.UsageError("only one input can come from stdin")
@@ -115,4 +119,5 @@ def one_from_stdin(options: dict[str, Any], *paths: str | None) -> None:
 
 def with_piped_models(options: dict[str, Any]) -> dict[str, Any]:
     named = [name for name in ("ensemble", "lm") if options.get(name)]
-    return options | {name: list(map(artifact_path, options[name])) for name in named}
+    vocoder = {name: artifact_path(options[name]) for name in ["vocoder"] if options.get(name)}
+    return options | vocoder | {name: list(map(artifact_path, options[name])) for name in named}

@@ -18,8 +18,13 @@ from s2s.cli.pipe import artifact_path, emit
 )
 @click.option(
     "--type",
-    type=click.Choice(["bpe", "unigram", "char", "word"]),
+    type=click.Choice(["bpe", "unigram", "char", "word", "phoneme"]),
     help="How text is cut into pieces.  [default: bpe; for speech, to suit the corpus]",
+)
+@click.option(
+    "--language",
+    metavar="CODE",
+    help="The language that a voice speaks.  [default: en if the text is English, else none]",
 )
 @click.option("--like", metavar="MODEL", help="Reuse the tokenizer of a model, run or dataset.")
 @click.option(

@@ -61,7 +61,7 @@ def element(tag: str, *content: Content, **attributes: str | float | bool | None
         for name, value in attributes.items()
         if value is not None and value is not False
     )
-    return Html(f"<{tag}{written}>{markup(*content)}</{tag}>")
+    return Html(f"<{tag}{written}>" + f"{markup(*content)}</{tag}>" * (tag != "img"))
 
 
 def table(
@@ -79,14 +79,16 @@ def table(
     return element("div", element("table", head, body), class_="scroll")
 
 
-def page(title: str, body: Content, style: str = "") -> str:
+def page(title: str, body: Content, style: str = "", media: bool = False) -> str:
     """A whole document, headed by `title`. `style` is more CSS, and never holds users' text.
 
     Its policy allows the one style sheet and nothing else: no script, request or `style` attribute.
+    With `media`, it also allows the pictures and sounds that the page itself holds.
     """
     sheet = _STYLE + style
     digest = base64.b64encode(hashlib.sha256(sheet.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
+    policy += "; img-src data:; media-src data:" * media
     return (
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
         '<meta name="generator" content="s2s">\n'

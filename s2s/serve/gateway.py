@@ -19,6 +19,8 @@ from s2s.serve.shared import Shared
 Reply = Callable[[Any], None]
 """Takes a chunk's tensors by name, None if it asked for none, or a `Refusal`."""
 
+MOST_SPOKEN = 4096
+"""Characters in a request to a voice: about five minutes of speech."""
 _REMEMBERED = 1 << 14
 
 
@@ -174,6 +176,8 @@ class Gateway:
             self._check_open()
             if len(inputs) > limit:
                 raise Refusal(f"send {limit:,} lines or files at most", Status.OUT_OF_RANGE)
+            if route.card.speakers is not None and sum(map(len, inputs)) > MOST_SPOKEN:
+                raise Refusal(f"send {MOST_SPOKEN:,} characters at most", Status.OUT_OF_RANGE)
             if self._queued and self._queued + weight > limit:
                 raise self._full("lines, files and megabytes")
         except (S2SError, Refusal) as error:

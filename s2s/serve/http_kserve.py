@@ -9,7 +9,7 @@ import pydantic
 from aiohttp import web
 
 from s2s.serve import kserve, wire
-from s2s.serve.http_requests import GATEWAY, json_object, respond, route_of
+from s2s.serve.http_requests import GATEWAY, parsed, respond, route_of
 from s2s.serve.kserve import Inference, Tensor
 from s2s.serve.messages import Refusal, Status
 
@@ -40,12 +40,9 @@ async def _infer(request: web.Request) -> web.Response:
     route, content = route_of(request), await request.read()
     try:
         split = int(request.headers.get(_HEADER_LENGTH, len(content)))
-        body = _Body.model_validate(json_object(content[:split]))
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        raise Refusal(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
     except ValueError:
         raise Refusal(f"{_HEADER_LENGTH} must be a number") from None
+    body = parsed(_Body, content[:split])
     inputs, names = partial(_inputs, body, content[split:]), tuple(it.name for it in body.outputs)
     asked = Inference(route, body.parameters, inputs, names)
     return _response(route.name, body, await kserve.infer(request.app[GATEWAY], asked))

@@ -4,15 +4,17 @@ import json
 from functools import partial
 from typing import Any
 
+import pydantic
 from aiohttp import web
 
 from s2s.serve.gateway import Gateway
+from s2s.serve.kserve import as_json
 from s2s.serve.messages import Refusal
 from s2s.serve.routes import Route
 
 GATEWAY = web.AppKey("gateway", Gateway)
 
-respond = partial(web.json_response, dumps=lambda it: json.dumps(it, ensure_ascii=False) + "\n")
+respond = partial(web.json_response, dumps=lambda it: as_json(it) + "\n")
 
 
 def route_of(request: web.Request, name: str | None = None) -> Route:
@@ -21,6 +23,14 @@ def route_of(request: web.Request, name: str | None = None) -> Route:
     if not (name := name or request.match_info.get("model")) and len(gateway.routes) > 1:
         raise Refusal(f"name a model; there are {', '.join(gateway.routes)}")
     return gateway.route(name or next(iter(gateway.routes)), request.match_info.get("version", ""))
+
+
+def parsed[Body: pydantic.BaseModel](kind: type[Body], content: bytes) -> Body:
+    try:
+        return kind.model_validate(json_object(content))
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        raise Refusal(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
 
 
 def json_object(content: bytes) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""HTTP: KServe v2, a plain route for `curl`, OpenAI's transcriptions, and the metrics."""
+"""HTTP: KServe v2, a plain route for `curl`, OpenAI's audio routes, and the metrics."""
 
 import re
 import socket
@@ -7,7 +7,7 @@ from typing import Any
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from s2s.serve import http_kserve, kserve, transcriptions
+from s2s.serve import http_kserve, kserve, speech, transcriptions
 from s2s.serve.gateway import Gateway
 from s2s.serve.http_requests import GATEWAY, json_object, respond, route_of
 from s2s.serve.messages import Refusal, Status
@@ -99,6 +99,7 @@ async def start(gateway: Gateway) -> list[web.AppRunner]:
         web.post("/v1/decode", _decode),
         web.post("/v1/models/{model}/decode", _decode),
         web.post("/v1/audio/{job:transcriptions|translations}", transcriptions.transcribe),
+        web.post("/v1/audio/speech", speech.speak),
     ]
     for port, own in [(settings.http_port, routes), (settings.metrics_port, [metrics])]:
         app = web.Application(middlewares=[_guard], client_max_size=settings.message_bytes)

@@ -15,10 +15,13 @@ from s2s.serve.rows import Request, Rows
 from s2s.serve.scheduler import Scheduler
 from s2s.serve.settings import Served
 from s2s.serve.shared import Shared, settle_garbage
+from s2s.stages.decode_inputs import speaks
 from s2s.stages.load import Model, load
 
 BATCHES = {("cpu", True): 16, ("cuda", True): 256, ("cpu", False): 64, ("cuda", False): 256}
 """By device, and whether the model takes live audio, for which a batch must be over soon."""
+VOICE_BATCHES = {"cpu": 4, "cuda": 32}
+"""A text may be minutes of speech."""
 _SWEEP_SECONDS = 0.1
 _READ_BYTES = 1 << 20
 
@@ -49,7 +52,9 @@ class Instance:
         own, settings = shared.models[number], shared.settings
         model, self._counters = _loaded(own.served, number + index), own.instances[index]
         live = model.hears and _listens(model, own.served)
-        batch = settings.max_batch or BATCHES[model.hardware.device.type, live]
+        device = model.hardware.device.type
+        usual = VOICE_BATCHES[device] if speaks(model) else BATCHES[device, live]
+        batch = settings.max_batch or usual
         self._scheduler = Scheduler(batch, settings.queue_delay)
         self._live, words = live, None
         parts = model, own.served, settings, self._counters
@@ -62,9 +67,10 @@ class Instance:
         else:
             self._engine, self._whole = Rows(*parts), Request
         self._engine.warm()
-        rate = getattr(model.task, "sample_rate", None)
-        hardware = str(model.hardware)
-        card = Card(model.task.name, rate, live, self._engine.choices, batch, hardware, words)
+        rate = getattr(model.task, "sample_rate", None) if model.hears else None
+        speakers = tuple(getattr(model.task, "speakers", ())) if speaks(model) else None
+        hardware, choices = str(model.hardware), self._engine.choices
+        card = Card(model.task.name, rate, live, choices, batch, hardware, words, speakers)
         self._links = [_Link(end, shared.pool(place)) for place, end in enumerate(ends)]
         self._selector = selectors.DefaultSelector()
         settle_garbage()

@@ -1,6 +1,7 @@
 """The KServe v2 protocol, apart from its wire: a model's tensors, and what a request means."""
 
 import asyncio
+import base64
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 from s2s import __version__
 from s2s.audio.read import RATES
 from s2s.errors import unknown_name
-from s2s.schema import LOG_PROB, OUTPUT, SCORE
+from s2s.schema import AUDIO, LOG_PROB, OUTPUT, SCORE
 from s2s.serve.gateway import Caller, Gateway, Reply, Step
 from s2s.serve.messages import FULL_SCALE, Refusal
 from s2s.serve.routes import Route
@@ -21,6 +22,7 @@ _EXTENSIONS = ["sequence", "model_configuration", "binary_tensor_data", "paramet
 SERVER = {"name": "s2s", "version": __version__, "extensions": _EXTENSIONS}
 DTYPES = {"FP32": np.dtype("<f4"), "INT32": np.dtype("<i4")}
 WHOLE_OUTPUTS = {"TEXT": "BYTES", "SCORE": "FP32", "JSON": "BYTES"}
+SPOKEN_OUTPUTS = {"AUDIO": "BYTES", "JSON": "BYTES"}
 LATTICE_OUTPUTS = ("RAW_LATTICE", "LATTICE_WORDS")
 
 _LOUDEST = 64 * FULL_SCALE
@@ -64,7 +66,8 @@ def metadata(gateway: Gateway, route: Route) -> dict[str, Any]:
     card, chunk = route.card, gateway.settings.chunk_size
     inputs = {"WAV_DATA": ("FP32", chunk), "WAV_DATA_DIM": ("INT32", 1)} if card.live else {}
     inputs["AUDIO" if card.sample_rate else "TEXT"] = "BYTES", 1
-    outputs = dict.fromkeys(_live_outputs(route) if card.live else (), "BYTES") | WHOLE_OUTPUTS
+    outputs = dict.fromkeys(_live_outputs(route) if card.live else (), "BYTES")
+    outputs |= _whole_outputs(route)
 
     def listed(tensors: Mapping[str, tuple[str, int]]) -> list[dict[str, Any]]:
         return [{"name": k, "datatype": v[0], "shape": [-1, v[1]]} for k, v in tensors.items()]
@@ -136,11 +139,18 @@ async def decode_texts(
     gateway: Gateway, route: Route, texts: list[str], choices: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
     """A text of several lines gives as many, with each one's own record under "lines"."""
+    if route.card.speakers is not None:  # A voice reads on from one line to the next.
+        return await gateway.decode(route, texts, choices)
     most = gateway.settings.max_queue  # A text with more line ends than this is refused.
     parted = [_LINE_END.split(text, maxsplit=most) for text in texts]
     found = iter(await gateway.decode(route, [it for lines in parted for it in lines], choices))
     records = [[next(found) for _ in lines] for lines in parted]
     return [own[0] if len(own) == 1 else _joined(own) for own in records]
+
+
+def as_json(value: Any) -> str:
+    """Audio is written in base64."""
+    return json.dumps(value, ensure_ascii=False, default=lambda it: base64.b64encode(it).decode())
 
 
 def as_text(content: bytes) -> str:
@@ -163,7 +173,8 @@ async def _whole(gateway: Gateway, asked: Inference) -> dict[str, Any]:
     if inputs.keys() != {name} or inputs[name].datatype != "BYTES":
         more = "; chunks of WAV_DATA need a sequence_id" * route.card.live
         raise Refusal(f"{route.name} takes the one input {name}, of type BYTES{more}")
-    _check_outputs(names := asked.outputs or ("TEXT",), WHOLE_OUTPUTS)
+    known = _whole_outputs(route)
+    _check_outputs(names := asked.outputs or tuple(known)[:1], known)
     choices = {k: v for k, v in asked.parameters.items() if not _NOT_CHOICES.match(k)}
     if name == "AUDIO":
         records = await gateway.decode(route, inputs[name].values, choices)
@@ -172,10 +183,16 @@ async def _whole(gateway: Gateway, asked: Inference) -> dict[str, Any]:
         records = await decode_texts(gateway, route, texts, choices)
     columns = {
         "TEXT": [it.get(OUTPUT, "").encode() for it in records],
+        "AUDIO": [it.pop(AUDIO, b"") for it in records],
         "SCORE": np.array([it.get(SCORE, it.get(LOG_PROB)) for it in records], DTYPES["FP32"]),
-        "JSON": [json.dumps(it, ensure_ascii=False).encode() for it in records],
+        "JSON": [as_json(it).encode() for it in records],
     }
-    return {it: Tensor(WHOLE_OUTPUTS[it], inputs[name].shape, columns[it]) for it in names}
+    return {it: Tensor(known[it], inputs[name].shape, columns[it]) for it in names}
+
+
+def _whole_outputs(route: Route) -> dict[str, str]:
+    """The first is the default."""
+    return WHOLE_OUTPUTS if route.card.speakers is None else SPOKEN_OUTPUTS
 
 
 def _chunk(asked: Inference, step: Step, size: int) -> tuple[np.ndarray, int, tuple[str, ...]]:

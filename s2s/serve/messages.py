@@ -55,6 +55,8 @@ class Card:
     hardware: str
     words: str | None = None
     """The table of word symbols of its lattices, if it gives any."""
+    speakers: tuple[str, ...] | None = None
+    """None for a model that does not speak."""
 
 
 class Chunk(NamedTuple):
@@ -87,7 +89,7 @@ class Whole(NamedTuple):
     inputs: list[Any]
     choices: dict[str, Any]
     to: str | None
-    """A format of subtitles, which each record then holds under that name."""
+    """A format of subtitles, which each record then holds under that name, or of its audio."""
 
 
 def framed(messages: list[Any]) -> bytes:

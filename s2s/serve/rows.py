@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from s2s.errors import S2SError, describe
+from s2s.schema import AUDIO, DURATION
 from s2s.serve.counters import Counters
 from s2s.serve.messages import Refusal, Status, Whole, too_long
 from s2s.serve.scheduler import Answer, Job
 from s2s.serve.settings import Choices, Served, ServeSettings
+from s2s.stages.decode import records_class
+from s2s.stages.decode_inputs import speaks
 from s2s.stages.load import Model
 from s2s.stages.records import Records
 from s2s.store.model import read_config
@@ -46,7 +49,8 @@ class Rows:
         """Some models must be told a language, and some can only score."""
         model = self._model
         self._decoder(())  # The server's own options must be sound.
-        given = [(noise(8000), 8000)] if model.hears else ["a b", "c"]
+        given: list[Any] = [(noise(8000), 8000)] if model.hears else ["a b", "c"]
+        given += ["1"] * speaks(model)  # The grammars for numbers are loaded at the first.
         languages = [pair[-1] for pair in read_config(model.artifact).get("pairs", ())]
         ways: list[Group] = [(), *((("target_lang", it),) for it in languages[:1])]
         errors = []
@@ -81,10 +85,27 @@ class Rows:
         for request in requests:
             own = list(islice(outputs, request.size))
             try:
-                answer = as_answer(records, own, request.whole.to)
+                if speaks(self._model):
+                    answer = self._spoken(own, request.whole.to)
+                else:
+                    answer = as_answer(records, own, request.whole.to)
             except Exception as error:
                 answer = refusal_for(error)
             request.answer(request.whole.ticket, answer)
+
+    def _spoken(self, said: list[Any], to: str | None) -> list[Any] | Refusal:
+        from s2s.audio.encode import encoded
+
+        self._counters.add("audio_seconds", sum(speech.duration for speech in said))
+        if to and not all(len(speech.samples) for speech in said):
+            return Refusal("the input has nothing that the voice can say")
+        unknown = self._model.task.tokenizer.unknown_characters
+        return [
+            {AUDIO: encoded(it.samples, it.sample_rate, to or "wav")}
+            | {DURATION: round(it.duration, 3), "sample_rate": it.sample_rate}
+            | {"unknown_characters": unknown(it.text, True)}
+            for it in said
+        ]
 
     def _settled(self, group: Group) -> tuple[Any, Records]:
         choices = dict(group)
@@ -113,11 +134,7 @@ def noise(samples: int) -> np.ndarray:
 
 
 def records_for(model: Model, options: Any, scoring: bool = False) -> Records:
-    if not model.hears:
-        return Records(model.task.schema, options, scoring)
-    from s2s.stages.records_audio import AudioRecords
-
-    return AudioRecords(model.task.schema, options, scoring)
+    return records_class(model)(model.task.schema, options, scoring)
 
 
 def as_answer(records: Records, outputs: list[Any], to: str | None) -> list[Any] | Refusal:

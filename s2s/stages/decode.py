@@ -2,14 +2,14 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from typing import Any, BinaryIO
 
 from s2s.errors import S2SError, unknown_name
 from s2s.progress import progress
-from s2s.stages.decode_files import refuse_audio
-from s2s.stages.decode_inputs import GIVEN, Input, Shard, in_shard, open_input
+from s2s.stages.decode_files import read_clip, refuse_audio
+from s2s.stages.decode_inputs import GIVEN, Input, Shard, open_input, speaks
 from s2s.stages.decode_outputs import SUBTITLES, TIMED, Failures, Printout, check_output
 from s2s.stages.lattices import check_lattices, copy_lattices, lattices_at, lattices_in
 from s2s.stages.load import Block, Model, load
@@ -59,6 +59,8 @@ def decode(
     files, part = list_paths(files), Shard.parse(shard)
     check_output(output, to)
     loaded = load(model, ensemble=ensemble, device=device, precision=precision, threads=threads)
+    if to and speaks(loaded):
+        raise S2SError(f"--to {to} does not apply to a voice's hypotheses; --wav writes files")
     choices |= {"encoding": encoding, "target_lang": target_lang}
     decoder, records = _plan(loaded, choices, files, targets, references, score, part, to, lattices)
     inputs = {"model": loaded.artifact}
@@ -80,7 +82,7 @@ def decode(
             _write(source, decoder, records, part, to, draft)
             if not part.seen:
                 raise S2SError("there are no rows to decode; check the input and --target-lang")
-            draft.details |= records.details
+            draft.details |= records.details | source.details
             whole = {"rows_of_whole": part.seen, "file_hashes": source.hashes}
             draft.details |= whole if shard else {}
 
@@ -97,6 +99,7 @@ def decode_lines(
     files: Sequence[str] = (),
     *,
     to: str = "text",
+    wav: PathLike | BinaryIO | None = None,
     data: PathLike | None = None,
     split: str | None = None,
     targets: PathLike | None = None,
@@ -108,7 +111,12 @@ def decode_lines(
     encoding: str = "utf-8",
     **choices: Any,
 ) -> Iterator[str]:
-    """What the filter prints, each line as soon as it is known. It raises last if a row failed."""
+    """What the filter prints, each line as soon as it is known. It raises last if a row failed.
+
+    A voice speaks into `wav`, a file, a folder or a stream, and its lines name what was written.
+    """
+    if wav is not None and not speaks(model):
+        raise S2SError(f"--wav is for a voice, and this is a model for {model.task.name}")
     part, failures = Shard.parse(shard), Failures()
     choices |= {"encoding": encoding, "target_lang": target_lang}
     decoder, records = _plan(model, choices, files, targets, references, score, part, to, lattices)
@@ -120,25 +128,34 @@ def decode_lines(
                 own, numbers = part.among(len(lines))
                 yield Block(model.task.rows_of(lines[own], target_lang), numbers)
 
-    with ExitStack() as stack:
-        blocks = streamed()
-        if model.hears or targets is not None or data is not None or split or not files:
-            source = stack.enter_context(
-                open_input(model, files, data, split, targets, target_lang, encoding, hashed=False)
-            )
-            if to in SUBTITLES and source.count != 1:
-                raise S2SError(
-                    f"--to {to} holds one recording, and there are {source.count}; "
-                    "with -o DIR, each gets a file of its own"
+    def decoded() -> Generator[tuple[int, dict[str, Any], Any], None, None]:
+        with ExitStack() as stack:
+            blocks = streamed()
+            if model.hears or targets is not None or data is not None or split or not files:
+                source = stack.enter_context(
+                    open_input(model, files, data, split, targets, target_lang, encoding, False)
                 )
-            blocks = (source.block(*rows) for rows in in_shard(source.batches(), part))
-        keep = stack.enter_context(lattices_at(lattices, decoder))
-        run = stack.enter_context(model.running(decoder, records.scoring))
-        for block in blocks:
-            for (number, row), found in zip(block.each_row(), run(block), strict=True):
-                failures.note(row, found)
-                keep(row, found)
-                yield from records.printed(to, number, row, found)
+                if to in SUBTITLES and source.count != 1:
+                    raise S2SError(
+                        f"--to {to} holds one recording, and there are {source.count}; "
+                        "with -o DIR, each gets a file of its own"
+                    )
+                blocks = (block for _, block in source.blocks(part))
+            keep = stack.enter_context(lattices_at(lattices, decoder))
+            run = stack.enter_context(model.running(decoder, records.scoring))
+            for block in blocks:
+                for (number, row), found in zip(block.each_row(), run(block), strict=True):
+                    failures.note(row, found)
+                    keep(row, found)
+                    yield number, row, found
+
+    with closing(decoded()) as rows:
+        if speaks(model):
+            from s2s.stages.decode_speech import write_speech
+
+            yield from write_speech(rows, wav, to, getattr(decoder.options, "rate", 1.0))
+        else:
+            yield from (line for row in rows for line in records.printed(to, *row))
     if failures.count:
         raise failures.error(failures.count)
 
@@ -168,7 +185,7 @@ def _plan(
         )
     if schema.scores_input and not files and score is not False:
         choices["context"] = choices.get("context") or "trained"
-    kind = _records_for(model)
+    kind = records_class(model)
     if to in TIMED and not model.hears:
         raise S2SError(f"--to {to} is for audio, and a model for {name} takes text")
     if to and to not in kind.formats:
@@ -179,6 +196,8 @@ def _plan(
             raise S2SError("--lattices is for the search of a CTC model for speech")
         check_lattices(lattices)
         choices["lattice"] = True
+    if choices.get("style") is not None and speaks(model):
+        choices["style"] = read_clip(choices["style"])
     scoring = given or bool(choices.get("context") if score is None else score)
     decoder = model.decoder(choices, scoring)
     records = kind(schema, decoder.options, scoring)
@@ -193,7 +212,11 @@ def _plan(
     return decoder, records
 
 
-def _records_for(model: Model) -> type[Records]:
+def records_class(model: Model) -> type[Records]:
+    if speaks(model):
+        from s2s.stages.records_speech import SpeechRecords
+
+        return SpeechRecords
     if not model.hears:
         return Records
     from s2s.stages.records_audio import AudioRecords  # It imports the libraries for audio.
@@ -213,8 +236,8 @@ def _write(
         progress("decoding", total) as show,
         model.running(decoder, records.scoring) as run,
     ):
-        for batch, numbers in in_shard(source.batches(), part):
-            block, outputs = source.block(batch, numbers), []
+        for batch, block in source.blocks(part):
+            outputs = []
             for (number, row), output in zip(block.each_row(), run(block), strict=True):
                 failures.note(row, output)
                 printout.add(number, row, output)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from s2s.errors import S2SError
 from s2s.messages import printable
-from s2s.store.artifact import Artifact, is_artifact
+from s2s.store.artifact import Artifact, PathLike, is_artifact
 from s2s.store.inputs import InputFile, gather_inputs
 from s2s.store.lines import STDIN, display_name
 from s2s.store.manifest import hash_file
@@ -53,6 +53,20 @@ def refuse_audio(path: str, name: str | None = None) -> None:
             f"{name or display_name(path)}: is audio, where text is wanted; "
             "only a model for speech takes audio"
         )
+
+
+def read_clip(clip: PathLike | bytes) -> bytes:
+    """The content of a file or a pipe, which is known to be audio."""
+    from s2s.audio.read import Unreadable, read_audio
+
+    if isinstance(clip, bytes):
+        return clip
+    content = sys.stdin.buffer.read() if clip == STDIN else Path(clip).read_bytes()
+    try:
+        read_audio(content)
+    except Unreadable as error:
+        raise S2SError(f"{display_name(os.fspath(clip))}: {error}") from None
+    return content
 
 
 def unicode_name(name: str) -> str:

@@ -5,22 +5,31 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import pyarrow as pa
 
 from s2s.errors import S2SError
-from s2s.schema import AUDIO, CORPUS, ID
+from s2s.schema import AUDIO, CORPUS, DURATION, ID, OUTPUT, TEXT, schema_for
 from s2s.stages.decode_files import Names, audio_files, text_files, unicode_name
 from s2s.stages.load import BLOCK_ROWS, Block, Model
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.inputs import InputFile, Paths, list_paths
 from s2s.store.lines import read_line_blocks
-from s2s.store.shards import read_batches, split_sizes
+from s2s.store.shards import read_batches, read_table, split_sizes
+from s2s.text.english import is_english
 
 FILE = "file"
 """A column that holds each audio file's name, as the user gave it."""
 GIVEN = "given target"
 """A column that holds the lines of a file of targets, and is never stored."""
+OUTPUT_DURATION = "output_duration"
+"""A column of a voice's hypotheses: the seconds of its speech."""
+SPEECH_ROWS = 64
+"""So many are spoken at a time, since each is a megabyte or so."""
+
+_SILENCE = 1600, 16_000
+"""The samples and the rate of what is heard where a voice said nothing."""
 
 
 @dataclass
@@ -72,6 +81,19 @@ class Input:
             return split_sizes(self.dataset).get(self.split, 0)
         return len(self.files) if self.model.hears else None
 
+    @property
+    def details(self) -> dict[str, Any]:
+        """Where text was read aloud, a recogniser may write "9" for "nine", or the reverse."""
+        if not (self.dataset and _is_read_aloud(self.model, self.dataset)):
+            return {}
+        texts = read_table(self.dataset, self.split, [TEXT])[TEXT][:BLOCK_ROWS].to_pylist()
+        return {"normalizer": "spoken-en"} if is_english(texts) else {}
+
+    def blocks(self, shard: Shard) -> Iterator[tuple[pa.RecordBatch, Block]]:
+        rows = SPEECH_ROWS if speaks(self.model) else BLOCK_ROWS
+        for batch, numbers in in_shard(self.batches(), shard, rows):
+            yield batch, self.block(batch, numbers)
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         """With targets it is read twice, so that no row comes unless all of them pair up."""
         if not self.targets:
@@ -122,6 +144,8 @@ def open_input(
         found = audio_files(stack, files, hashed) if model.hears else []
         found += text_files(stack, given if model.hears else files + given)
         dataset = None if files else open_dataset(model, data)
+        if dataset and dataset.manifest.kind == "hypotheses":
+            split = split or next(iter(split_sizes(dataset)))
         plain = Input(model, found, dataset, split or "test", None, target_lang, encoding)
         yield replace(plain, files=found[:-1], targets=found[-1]) if given else plain
 
@@ -129,13 +153,40 @@ def open_input(
 def open_dataset(model: Model, data: PathLike | None) -> Artifact:
     if data is None:
         return model.artifact.follow("dataset", "name the data with --data")
+    if model.hears and _is_read_aloud(model, dataset := Artifact.open(data)):
+        return dataset
     dataset = Artifact.open(data, "dataset")
     if dataset.manifest.task != model.task.name:
         raise S2SError(
             f"{dataset}: is for {dataset.manifest.task}, and the model for {model.task.name}"
         )
+    if (has := schema_for(dataset.manifest).input) != model.task.schema.input:
+        raise S2SError(f"{dataset}: holds {has}, and the model takes {model.task.schema.input}")
     model.task.check_tokenizer(dataset)
     return dataset
+
+
+def speaks(model: Model) -> bool:
+    return model.task.schema.reference == AUDIO
+
+
+def _is_read_aloud(model: Model, rows: Artifact) -> bool:
+    """Whether a recogniser is given a voice's dataset, or its speech."""
+    tasks = model.task.name, rows.manifest.task
+    return tasks == ("asr", "tts") and rows.manifest.kind in ("dataset", "hypotheses")
+
+
+def _as_recordings(spoken: pa.RecordBatch) -> pa.RecordBatch:
+    """A voice's hypotheses as a dataset. Silence stands for no speech, so its words are errors."""
+    import numpy as np
+
+    from s2s.audio.write import wav_bytes
+
+    silence = wav_bytes(np.zeros(_SILENCE[0]), _SILENCE[1])
+    rows = {name: spoken[name] for name in spoken.schema.names}
+    wavs, seconds = rows.pop(OUTPUT), rows.pop(OUTPUT_DURATION)
+    heard = [wav.as_py() if it.as_py() else silence for wav, it in zip(wavs, seconds, strict=True)]
+    return pa.record_batch(rows | {AUDIO: pa.array(heard, wavs.type), DURATION: seconds})
 
 
 def audio_batch(files: Sequence[InputFile]) -> pa.RecordBatch:
@@ -168,6 +219,8 @@ def dataset_batches(
     column, ids = model.task.schema.language, model.task.schema.token_columns
     for batch in read_batches(dataset, split):
         batch = batch.select([name for name in batch.schema.names if name not in ids])
+        if dataset.manifest.kind == "hypotheses":
+            batch = _as_recordings(batch)
         if target_lang and column:
             wanted = pa.array(["", target_lang.lower()])
             batch = batch.filter(pc.is_in(pc.utf8_lower(batch[column]), wanted))
@@ -185,10 +238,10 @@ def with_targets(
 
 
 def in_shard(
-    batches: Iterable[pa.RecordBatch], shard: Shard
+    batches: Iterable[pa.RecordBatch], shard: Shard, most: int = BLOCK_ROWS
 ) -> Iterator[tuple[pa.RecordBatch, range]]:
     """Batches of the shard's rows, none of them empty or large, with the rows' numbers."""
-    size = BLOCK_ROWS * shard.count
+    size = most * shard.count
     for batch in batches:
         for start in range(0, len(batch), size):
             own, numbers = shard.among(len(rows := batch.slice(start, size)))

@@ -27,6 +27,10 @@ def check_output(output: PathLike | None, to: str | None) -> None:
         raise S2SError(f"-o names a folder; for one file, leave it out and add `> {output}`")
 
 
+def file_name(id_: str) -> str:
+    return _NOT_IN_A_FILE_NAME.sub("_", id_) or "_"
+
+
 class Printout:
     """A folder's copy of what the filter would print. With no format, there is none."""
 
@@ -46,7 +50,7 @@ class Printout:
 
     def add(self, number: int, row: Mapping[str, Any], output: Any) -> None:
         if self._to in SUBTITLES:
-            self._open(self._names.distinct(_NOT_IN_A_FILE_NAME.sub("_", row[ID]) or "_"), self._to)
+            self._open(self._names.distinct(file_name(row[ID])), self._to)
         if self._file and self._to:
             lines = self._records.printed(self._to, number, row, output)
             self._file.writelines(f"{line}\n" for line in lines)

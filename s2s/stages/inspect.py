@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from s2s.errors import S2SError
-from s2s.schema import AUDIO, SPLITS
+from s2s.schema import SPLITS
 from s2s.stages.convert import resolve
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.lines import MAX_LINE_CHARACTERS
@@ -124,9 +124,10 @@ def rows(artifact: PathLike, split: str | None = None) -> Iterator[Row]:
 
 
 def _without_audio(batch: pa.RecordBatch) -> pa.RecordBatch:
-    if (column := batch.schema.get_field_index(AUDIO)) < 0 or batch[column].type == pa.string():
-        return batch
-    return batch.set_column(column, f"{AUDIO}_bytes", pc.binary_length(batch[column]))
+    for place, column in enumerate(batch.schema):
+        if column.type in (pa.binary(), pa.large_binary()):
+            batch = batch.set_column(place, f"{column.name}_bytes", pc.binary_length(batch[place]))
+    return batch
 
 
 def _splits(artifact: Artifact, only: str | None) -> dict[str, int]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from s2s.errors import S2SError
-from s2s.report import curves
+from s2s.report import curves, media
 from s2s.report.curves_data import Curve, read_curves
 from s2s.report.page import Content, element, page, table
 from s2s.stages.inspect import Description, Origin, inspect, log_entries, rows
@@ -20,6 +20,7 @@ from s2s.store.settings import flatten
 SAMPLE_ROWS = 5
 CELL_CHARACTERS = 400
 
+_SPEAKING = ("run", "model")
 _STYLE = """
 td { overflow-wrap: break-word; max-width: 32rem; }
 td .scroll { margin: 0; }
@@ -48,12 +49,16 @@ def inspect_page(artifacts: Paths) -> str:
         body += [element("h2", "Settings that differ"), _differences(names, found)]
     if runs:
         body += [element("h2", "Curves"), curves.charts(logs)]
+    voices = [(name, it) for name, it in described if it.task == "tts" and it.kind in _SPEAKING]
+    for name, it in voices:
+        from s2s.stages.inspect_speech import samples
+
+        body += [element("h2", "Samples", f" of {name}" * (len(found) > 1)), samples(it.path)]
     body += [element("h2", "Details") if len(found) > 1 or runs else None]
     body += [_details(name, it, is_open=not runs and len(found) == 1) for name, it in described]
     noun = "runs" if len(runs) == len(found) else "artifacts"
-    return page(
-        names[0] if len(found) == 1 else f"{len(found)} {noun}", body, curves.STYLE + _STYLE
-    )
+    title = names[0] if len(found) == 1 else f"{len(found)} {noun}"
+    return page(title, body, curves.STYLE + media.STYLE * bool(voices) + _STYLE, bool(voices))
 
 
 def _results(runs: list[Description], logs: Sequence[tuple[str, dict[str, Curve]]]) -> Content:

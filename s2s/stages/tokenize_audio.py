@@ -1,8 +1,9 @@
-"""`tokenize` for the tasks whose input is audio, which is carried along as it is."""
+"""`tokenize` for the tasks whose rows hold audio, which is carried along as it is."""
 
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,34 +16,35 @@ from s2s.corpora.survey import REASON
 from s2s.errors import S2SError
 from s2s.progress import progress
 from s2s.schema import DURATION, ID, LABEL, SAMPLE_RATES, SPLITS, TaskSchema
-from s2s.store.artifact import Artifact, PathLike
+from s2s.stages.tokenize_text import report_tokens
+from s2s.store.artifact import Artifact
 from s2s.store.publish import Draft
 from s2s.store.shards import ShardWriter, read_batches, read_table, split_sizes
+from s2s.text.front_end import FrontEnd
 from s2s.text.labels import learn_labels
 from s2s.text.speech import Speller, Spelt, learn_for_speech
-from s2s.text.tokenizer import LABELS, Tokenizer, list_characters
+from s2s.text.tokenizer import Tokenizer, list_characters
 
 log = logging.getLogger(__name__)
 
 TELEPHONE = {"sample_rate": 8000, "bands": 40}
 """The features of audio that has nothing above 4 kHz."""
 
+_ROWS = {"train": "training", "valid": "validation"}
 _NOTED = 20
 _COUNTS = ("rows_with_unknown", "unknown", "dropped_marks", "dropped", "rows_recased")
 
 
-def check_reusable(tokenizer: Tokenizer, schema: TaskSchema, like: PathLike) -> None:
-    if (tokenizer.type == LABELS) != (schema.reference == LABEL):
-        has = "a label map" if tokenizer.type == LABELS else "a tokenizer of text"
-        raise S2SError(f"{like}: has {has}, which does not suit this dataset; leave out --like")
-
-
 def learn(
-    dataset: Artifact, schema: TaskSchema, sample: Sequence[str], type: str | None, size: int | None
+    dataset: Artifact,
+    schema: TaskSchema,
+    sample: list[list[str]],
+    type: str | None,
+    size: int | None,
 ) -> Tokenizer:
     if schema.reference != LABEL:
         hours = dataset.manifest.details["splits"]["train"]["seconds"] / 3600
-        return learn_for_speech(sample, hours, type, size)
+        return learn_for_speech(sample[0], hours, type, size)
     labels = read_table(dataset, "train", [LABEL])[LABEL].unique().to_pylist()
     if len(labels) < 2:
         raise S2SError(f"{dataset}: every training clip is {labels[0]!r}; add another class")
@@ -53,15 +55,17 @@ def write_splits(
     dataset: Artifact,
     schema: TaskSchema,
     tokenizer: Tokenizer,
+    draft: Draft,
     reused: bool,
     max_rejected: float,
-    draft: Draft,
 ) -> dict[str, Any]:
     """Returns the details that change. A training row that cannot be spelt is rejected."""
-    details, sizes, side = dataset.manifest.details, split_sizes(dataset), schema.reference
-    speller = None if side == LABEL else Speller(tokenizer, match_case=reused)
-    spell = speller.spell if speller else _labeller(tokenizer)
-    kind = "unknown characters" if speller else "unknown label"
+    details, sizes, side = dataset.manifest.details, split_sizes(dataset), schema.texts[0]
+    voice = tokenizer if isinstance(tokenizer, FrontEnd) else None
+    speller = None if side == LABEL or voice else Speller(tokenizer, match_case=reused)
+    spell = spelt.spell if (spelt := speller or voice) else _labeller(tokenizer)
+    end = [tokenizer.eos_id] * bool(voice)
+    kind = "unknown characters" if spelt else "unknown label"
     splits = {
         split: {name: value for name, value in own.items() if name not in _COUNTS}
         for split, own in details["splits"].items()
@@ -78,21 +82,21 @@ def write_splits(
                     texts = batch[side].to_pylist()
                     rows = spell(texts)
                     tally.add(rows, sum(speller.cased(it) != it for it in texts) if speller else 0)
-                    unfit = np.array([split == "train" and bool(row.unknown) for row in rows])
+                    unfit = np.array([_is_unfit(row, split, bool(voice)) for row in rows])
                     if unfit.any():
-                        reasons = [f"{kind}: {_listed(it.unknown)}" for it in rows if it.unknown]
+                        reasons = [f"{kind}: {_listed(it.unknown)}" for it in compress(rows, unfit)]
                         lost = batch.filter(unfit).append_column(REASON, pa.array(reasons))
                         rejected.write(lost)
                         faults += zip(lost[ID].to_pylist(), reasons, strict=True)
-                        batch, rows = batch.filter(~unfit), [it for it in rows if not it.unknown]
-                    ids = pa.array([row.ids for row in rows], pa.list_(pa.int32()))
+                        batch, rows = batch.filter(~unfit), list(compress(rows, ~unfit))
+                    ids = pa.array([row.ids + end for row in rows], pa.list_(pa.int32()))
                     writer.write(batch.append_column(f"{side}_ids", ids))
                     tally.keep(batch, rows, side)
                     update(SPLITS.index(split), f"{split}: {writer.rows:,} rows")
             if split == "train":
                 check_rejected(str(dataset), faults, sizes[split], max_rejected)
             if not writer.rows:
-                raise S2SError(f"{dataset}: no training row is left: {faults[0][1]}")
+                raise S2SError(f"{dataset}: no {_ROWS[split]} row is left: {faults[-1][1]}")
             splits[split] |= tally.statistics(side)
     if faults:
         kinds = Counter(splits.get(REJECTED, {}).get("reasons", {})) + Counter({kind: len(faults)})
@@ -102,6 +106,10 @@ def write_splits(
 
 
 def report(details: dict[str, Any], schema: TaskSchema) -> None:
+    if schema.reference == LABEL:  # The last id stands for any other.
+        log.info("%s labels", f"{details['tokenizer']['vocab_size'] - 1:,}")
+    else:
+        report_tokens(details, schema)
     if features := details.get("features"):
         log.info("the audio is at 8 kHz or less, so features have %d bands", features["bands"])
     for split in filter(details["splits"].__contains__, SPLITS):
@@ -120,6 +128,11 @@ def report(details: dict[str, Any], schema: TaskSchema) -> None:
                 "%s: %s rows hold %s that the model cannot give, and %s: %s",
                 split, f"{count:,}", what, fate, list_characters(own["unknown"]),
             )  # fmt: skip
+
+
+def _is_unfit(row: Spelt, split: str, voice: bool) -> bool:
+    """A voice has no loss on a row with nothing to say."""
+    return (split == "train" and bool(row.unknown)) or (voice and split != "test" and not row.ids)
 
 
 class _Tally:

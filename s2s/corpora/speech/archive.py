@@ -56,7 +56,7 @@ class Archive(Tree):
 
     def __init__(self, name: str, path: Path) -> None:
         super().__init__()
-        self._name, self._path = name, path
+        self._name, self.path = name, path
 
     def find(self, part: str) -> Place:
         """The one file or folder whose path ends with `part`."""
@@ -85,13 +85,13 @@ class Archive(Tree):
     def text(self, path: str) -> InputFile:
         if (packed := self._members[_rooted(path)].packed) is None:
             raise S2SError(f"{self.shown(path)}: not the name of a list; unpack it to read it")
-        return _List(self.shown(path), self._path, "", packed)
+        return _List(self.shown(path), self.path, "", packed)
 
     def shown(self, path: str) -> str:
         return self._name + _rooted(path).rstrip("/")
 
     def digest(self, keys: Sequence[str]) -> str:
-        return hash_value([hash_files([self._path]), keys])
+        return hash_value([hash_files([self.path]), keys])
 
     def openers(self, keys: Collection[str]) -> Iterator[tuple[str, Opener]]:
         members = {key: self._members[_rooted(key)] for key in keys}
@@ -147,7 +147,7 @@ class Archive(Tree):
     @contextmanager
     def _open(self) -> Iterator[Any]:
         try:
-            with tarfile.open(self._path) as tar:
+            with tarfile.open(self.path) as tar:
                 yield tar
         except (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError) as error:
             cause = getattr(error, "strerror", None) or "not a whole tar; download or pack it again"

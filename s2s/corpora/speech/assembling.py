@@ -15,7 +15,7 @@ from s2s.corpora.cleaning import Limits, check_rejected, kind_of
 from s2s.corpora.languages import UNKNOWN
 from s2s.corpora.speech.fetching import Parked, Shelf
 from s2s.corpora.speech.formats import Corpus, as_text
-from s2s.corpora.speech.held_out import hold_out
+from s2s.corpora.speech.held_out import hold_out, hold_out_texts
 from s2s.corpora.speech.listing import FILE, START, UTTERANCE, Utterance
 from s2s.corpora.speech.patterns import BAD_NAME
 from s2s.corpora.speech.stores import Store
@@ -76,8 +76,10 @@ def digest_of(corpora: Sequence[Corpus]) -> str:
     return digest.hexdigest()
 
 
-def assemble(corpora: Sequence[Corpus], schema: TaskSchema, choices: Choices, draft: Draft) -> None:
-    """Until the last moment, a hash stands in for each row's audio."""
+def assemble(
+    corpora: Sequence[Corpus], schema: TaskSchema, choices: Choices, voice: bool, draft: Draft
+) -> None:
+    """Until the last moment, a hash stands in for each row's audio. A `voice` is to say it."""
     for corpus in corpora:
         _settle(corpus, corpora, schema, choices.channel)
         _check(corpus, [(it, it.fault) for it in corpus.utterances], choices)
@@ -92,7 +94,10 @@ def assemble(corpora: Sequence[Corpus], schema: TaskSchema, choices: Choices, dr
         fit = [table.filter(pc.equal(table[REASON], "")) for table in tables]
         train = [it for it, corpus in zip(fit, corpora, strict=True) if corpus.split == "train"]
         held = None
-        if missing and sum(map(len, train)):
+        if missing and sum(map(len, train)) and voice:
+            rows = pa.concat_tables(it.select([AUDIO, SPEAKER, TEXT]) for it in train)
+            held = hold_out_texts(rows, missing, choices.held_out)
+        elif missing and sum(map(len, train)):
             held = hold_out(*_to_hold_out(train, schema), missing, choices.held_out)
         done = 0
         for corpus, table in zip(corpora, fit, strict=True):

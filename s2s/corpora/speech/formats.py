@@ -152,7 +152,7 @@ def _find(place: Place, tried: Mapping[str, Format], request: Request) -> tuple[
             return name, [replace(it, split=None) for it in listings] if is_file else listings
     if len(tried) == 1:
         raise S2SError(f"{place}: holds no {next(iter(tried))} corpus; leave out --format")
-    hint = tables.ONLY_AUDIO if request.schema.reference == LABEL else "see docs/speech-data.md"
+    hint = tables.FOR_TEXT if request.schema.reference == LABEL else "see docs/speech-data.md"
     if tars := [name for name in names if name.lower().endswith(TAR_SUFFIXES)]:
         hint = f"to read a tar, name it, as in {root / tars[0]}"
     raise S2SError(f"{place}: holds no audio, and no list of audio; {hint}")

@@ -13,14 +13,16 @@ OVERSHOOT = 1.6
 """A split may be this many times larger or smaller than was aimed at, to have whole speakers."""
 SMALLEST_CLASS = 5
 """One of fewer clips gives none up."""
+FEW_TEXTS = 50
+"""A corpus of no more, such as the digits, needs each of them in training."""
 
-BY_SPEAKER, BY_RECORDING, BY_CLIP = "speaker", "recording", "clip"
+BY_SPEAKER, BY_RECORDING, BY_CLIP, BY_TEXT = "speaker", "recording", "clip", "text"
 
 
 class HeldOut(NamedTuple):
     by: str
     units: np.ndarray
-    """Each row's hash: that of its speaker, its recording or its audio."""
+    """Each row's hash: that of its speaker, its recording, its text or its audio."""
     splits: Mapping[str, HashSet]
 
 
@@ -49,6 +51,16 @@ def hold_out(
     if labels is not None and size is None:
         parts = _from_each_class(clips, labels, splits, wanted) or parts
     return HeldOut(BY_CLIP, clips, {it: HashSet(part[it] for part in parts) for it in splits})
+
+
+def hold_out_texts(rows: pa.Table, splits: Sequence[str], size: int | None) -> HeldOut:
+    """For a voice, which must have heard every speaker. `rows` has audio, speakers and texts."""
+    clips, speakers, texts = (hash_texts(column.combine_chunks()) for column in rows.columns)
+    by, units = (BY_TEXT, texts) if len(set(texts)) > FEW_TEXTS else (BY_CLIP, clips)
+    kept = units[np.unique(speakers, return_index=True)[1]]
+    wanted = wanted_rows(size, len(units), len(units) // (len(splits) + 1))
+    taken = _take(units[~np.isin(units, kept)], splits, wanted)
+    return HeldOut(by, units, {split: HashSet([it]) for split, it in taken.items()})
 
 
 def _take(units: np.ndarray, splits: Sequence[str], wanted: int) -> dict[str, np.ndarray]:

@@ -172,14 +172,14 @@ class Commands(Store):
 
 
 class Rows(Store):
-    """The audio in one split of a dataset, by id."""
+    """The audio in one split of a dataset, or in a `column` of a voice's hypotheses, by id."""
 
-    def __init__(self, dataset: Artifact, split: str) -> None:
-        self._dataset, self._split = dataset, split
+    def __init__(self, dataset: Artifact, split: str, column: str = AUDIO) -> None:
+        self._dataset, self._split, self._column = dataset, split, column
 
     def openers(self, keys: Collection[str]) -> Iterator[tuple[str, Opener]]:
-        for batch in read_batches(self._dataset, self._split, ["id", AUDIO]):
-            for key, audio in zip(batch["id"].to_pylist(), batch[AUDIO], strict=True):
+        for batch in read_batches(self._dataset, self._split, ["id", self._column]):
+            for key, audio in zip(batch["id"].to_pylist(), batch[self._column], strict=True):
                 if key in keys:
                     yield key, in_memory(audio.as_py())
 

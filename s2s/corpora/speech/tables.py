@@ -28,7 +28,7 @@ from s2s.schema import LABEL
 from s2s.store.inputs import InputFile
 
 PIPES = Dialect("|", quoted=False)
-ONLY_AUDIO = "classify reads only audio so far, and not text or images"
+FOR_TEXT = "for text, give --input text"
 
 _UNCHECKED = ("invalidated.tsv", "other.tsv")
 """Common Voice's clips that listeners turned down, or have not judged."""
@@ -173,6 +173,6 @@ def _no_columns(where: str, names: Sequence[str], request: Request) -> NoColumns
     return NoColumns(
         f"{where}: found no {wanted} among {tables.shown(names)}; name the audio and the "
         f"{reference} with --columns, by header or by number from 1"
-        + f"\n{ONLY_AUDIO}"
+        + f"\n{FOR_TEXT}"
         * (reference == LABEL)
     )
