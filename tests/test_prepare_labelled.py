@@ -138,6 +138,11 @@ def test_only_a_test_file_may_lack_labels(text):
         prepare("classify", train=train, valid=bare)
 
 
+def test_a_sentence_is_no_header():
+    text = "1 it has a big heart , body , and soul\n0 dull\n"
+    assert found(read("classify", "a", text), "train", "label") == [("1",), ("0",)]
+
+
 def test_duplicates_are_held_out_together():
     table = "".join(f"text {n % 40}\t{n % 3}\n" for n in range(120))
     dataset = prepare("classify", train=write("a.tsv", f"text\tlabel\n{table}"), held_out=5)

@@ -87,6 +87,8 @@ def test_every_form_of_file_scores_alike():
 def test_unlike_rows_are_refused():
     with pytest.raises(S2SError, match="hyp: row 2 has 1 tags, but its reference has 2"):
         score(write("hyp", [GIVEN[0], "O"]), write("ref", WANTED))
+    with pytest.raises(S2SError, match="ref: row 2 has no reference"):
+        score(write("hyp", GIVEN), write("ref", [WANTED[0], ""]))
     with pytest.raises(S2SError, match=r"row 2 of .* differs in its input"):
         score(conll("a", [WORDS[0], "in June"], GIVEN), conll("b", WORDS, WANTED))
 

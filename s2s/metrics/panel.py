@@ -146,6 +146,7 @@ class Survey:
         censuses: dict[str, ScriptCensus] = defaultdict(ScriptCensus)
         languages, with_text, digest = {}, set(), hashlib.sha256()
         self.labels: set[str] = set()
+        first_empty = 0
         symptoms = [
             UnknownWords() if side.context else Symptoms(panel.task, normalizer, lowercase)
             for side in panel.systems
@@ -166,7 +167,9 @@ class Survey:
                     self.labels.update(reference.split() if panel.tagged else [reference])
                 if reference.strip():
                     with_text.add(row.group)
-            if panel.tagged and with_text:
+                else:
+                    first_empty = first_empty or self.groups.total()
+            if panel.tagged and row.references[0].strip():
                 for side, output in zip(panel.systems, row.outputs, strict=True):
                     where = f"{side.name}: row {self.groups.total():,}"
                     paired_tags(output.text, row.references[0], where)
@@ -175,6 +178,9 @@ class Survey:
             which = f"every {group} reference" if len(languages) > 1 else "every reference"
             name = panel.reference_sides[0].name
             raise S2SError(f"{name}: {printable(which)} is empty, so no score is defined")
+        if first_empty and panel.task in ("classify", "tag"):
+            name = panel.reference_sides[0].name
+            raise S2SError(f"{name}: row {first_empty:,} has no reference; leave such rows out")
         for side in echoes.values():
             raise S2SError(
                 f"{side.name}: 'text' equals the reference in every row, so the output may be in "

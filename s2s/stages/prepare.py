@@ -8,7 +8,7 @@ from s2s.corpora.cleaning import MAX_LENGTH, MAX_RATIO, Limits, percent_limit
 from s2s.corpora.languages import parse_directions
 from s2s.corpora.rows import Reading
 from s2s.errors import S2SError
-from s2s.schema import AUDIO, SPLITS, TaskSchema, schema_of
+from s2s.schema import AUDIO, BY_INPUT, SPLITS, TaskSchema, schema_of
 from s2s.stages.prepare_text import TextJob
 from s2s.store.artifact import Artifact, PathLike
 from s2s.store.inputs import Paths, list_paths
@@ -46,6 +46,9 @@ def prepare(
     >>> dataset = prepare("asr", train="an4.tar")
     >>> dataset = prepare("classify", train="reviews.csv")
     """
+    kinds = [schema_of(task).input, *(kind for name, kind in BY_INPUT if name == task)]
+    if input not in (None, *kinds):
+        raise S2SError(f"--input {input}: {task} reads {' or '.join(kinds)}")
     paths = dict(zip(SPLITS, map(list_paths, (train, valid, test)), strict=True))
     if not any(paths.values()):
         raise S2SError("nothing to read; give --train, or --test alone for an evaluation set")
@@ -62,14 +65,12 @@ def prepare(
             from s2s.corpora.speech.inputs import open_inputs
 
             opened = stack.enter_context(open_inputs([it for own in paths.values() for it in own]))
-        if opened and task == "classify" and input is None:
+        if opened and len(kinds) > 1 and input is None:
             from s2s.corpora.labelled.kinds import kind_of
 
             hears = any(value is not None for value in of_audio.values())
             input = AUDIO if hears else kind_of(list(opened.values()), format, encoding)
         schema = schema_of(task, input)
-        if input not in (None, schema.input):
-            raise S2SError(f"--input {input}: {task} reads {schema.input}; leave it out")
         if AUDIO in schema.columns:
             from s2s.corpora.speech.assembling import Choices
             from s2s.stages.prepare_audio import prepare_audio
@@ -80,7 +81,7 @@ def prepare(
             return prepare_audio(
                 task, paths, format, reading, audio, names, allow_commands, choices, output, opened
             )
-        _refuse_given(f"{task} on text" if task == "classify" else task, **of_audio)
+        _refuse_given(f"{task} on text" if len(kinds) > 1 else task, **of_audio)
         _refuse_unused(task, schema, reading, max_ratio)
         limits = Limits(
             # Other tasks' models read long text in windows.

@@ -65,7 +65,7 @@ def tags_of(entities: Iterable[Entity], length: int, scheme: str) -> list[str]:
         if scheme == PLAIN:
             tags[start:stop] = [kind] * (stop - start)
             continue
-        first, inner, last, single = SCHEMES[scheme]
+        first, inner, last, single = list(SCHEMES[scheme])
         prefixes = single if stop - start == 1 else first + inner * (stop - start - 2) + last
         tags[start:stop] = [f"{prefix}-{kind}" if kind else prefix for prefix in prefixes]
     return tags

@@ -112,7 +112,7 @@ def find_shape(file: InputFile, reading: Reading) -> Shape:
 def _chosen(columns: Sequence[str], width: int, file: InputFile) -> tuple[int, int | None]:
     if not "".join(columns).isdecimal() or len({*map(int, columns)} - {0}) < len(columns):
         raise S2SError(f"--columns {' '.join(columns)}: give two numbers from 1, as in 1 3")
-    word, tag = [int(number) - 1 for number in (*columns, width + 1)][:2]
+    word, tag = [int(number) - 1 for number in (*columns, str(width + 1))][:2]
     if word >= width or (tag >= width > 1 and len(columns) > 1):
         raise S2SError(f"{file.name}: has {width} columns, so not --columns {' '.join(columns)}")
     return word, tag if tag < width else None

@@ -97,7 +97,10 @@ class Finder:
         expected = Expected(corpus.split != "test", self._trained)
         [file] = corpus.inputs
         if isinstance(file, InputFile) and corpus.format != FOLDER:
-            name = corpus.format or self._readers.detect(file, expected, corpus.reading)
+            detect = partial(self._readers.detect, file, expected, corpus.reading)
+            name = corpus.format or detect()
+            if name == "lines" and self._trained and not expected.required and detect() == "text":
+                name = "text"  # `--format lines` was for the files that have labels.
             read = partial(self._readers.formats[name], file, expected)
             corpus = replace(corpus, format=name, read=read)
         if self._reading.columns and corpus.format in _WITHOUT_COLUMNS:

@@ -2,7 +2,7 @@
 
 import re
 import tarfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from itertools import islice
 from typing import NamedTuple
@@ -24,7 +24,7 @@ _SAMPLE_MEMBERS = 5000
 
 class Kind(NamedTuple):
     suffixes: tuple[str, ...]
-    formats: Iterable[str]
+    formats: Collection[str]
     is_header: Callable[[Sequence[str]], bool]
     """Whether these are the columns of a list of its files."""
     opens: Callable[[Place], bool]

@@ -18,6 +18,7 @@ from s2s.store.inputs import InputFile
 SAMPLE_LINES = 2000
 _FEW_WORDS = 20
 """More first words than this are likelier the starts of sentences than labels."""
+_NAME_WORDS = 3
 _FASTTEXT = re.compile(r"(?<!\S)__label__(\S+)\s*")
 _CHOOSE = "name them with --columns TEXT [TEXT2] LABEL, by header or by number from 1"
 
@@ -106,6 +107,8 @@ def _are_labels(values: Sequence[str], trained: Collection[str]) -> bool:
     if trained and _most(values, (value in trained for value in values)):
         return True
     distinct = set(values)
+    if all(value.endswith((",", ";", "|")) for value in distinct):
+        return False
     repeat = 2 * len(distinct) <= len(values)
     if all(value.lstrip("+-").isdecimal() for value in distinct):
         return repeat or all(len(value) < 3 for value in distinct)
@@ -135,6 +138,8 @@ def _header(
     def layout_of(
         with_label: bool, names: Sequence[str], chosen: Sequence[str], where: str
     ) -> LabelLayout | None:
+        if not (with_label or chosen) and any(len(it.split()) > _NAME_WORDS for it in names):
+            return None  # A sentence, which has a word such as `body` between commas.
         try:
             return find_layout(names, chosen, where, with_label)
         except S2SError:
