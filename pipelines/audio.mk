@@ -16,7 +16,4 @@ average_arguments = --$(or $(kept),best) $(AVERAGE)
 decode_arguments = --split test $(DECODE_OPTIONS)
 score_arguments = $(SCORE_OPTIONS)
 
-# The first of the names $1 that DATA holds, or else the first of them.
-stored = $(firstword $(if $(DATA),$(notdir $(wildcard $(addprefix $(DATA)/,$1)))) $1)
-
 include $(dir $(lastword $(MAKEFILE_LIST)))rules.mk

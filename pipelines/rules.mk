@@ -27,6 +27,11 @@ data = $(or $(DATA),$(WORK)/data)
 downloads = $(addprefix $(data)/,$(files))
 inputs ?= $(downloads)
 
+# The first of the names $1 that DATA holds, or else the first of them.
+stored = $(firstword $(if $(DATA),$(notdir $(wildcard $(addprefix $(DATA)/,$1)))) $1)
+# In DATA, the file $1 may be compressed.
+compressed = $(call stored,$1 $(addprefix $1,.gz .xz .bz2))
+
 quoted = '$(subst ','\'',$1)'
 verb = $(lastword $(subst -, ,$1))
 command = $(strip $(call verb,$1) $($1_arguments))

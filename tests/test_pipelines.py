@@ -246,3 +246,15 @@ def test_ptb_shares_its_tokens_between_both_models():
     assert make(*settings, recipe="ptb")[0] == [stage for stage in STAGES if stage != "average"]
     assert make(*settings, "ngram", recipe="ptb")[0] == ["train", "decode", "score"]
     make(*settings, "all", "ngram", "--question", recipe="ptb")
+
+
+@pytest.mark.parametrize("recipe", ["sst2", "resume_ner"])
+def test_labelled_text_is_downloaded_and_checked(data, mirror, recipe):
+    Path("stand-in").write_text(STAND_IN)
+    Path("corpus").mkdir()
+    for path in (data / recipe).glob("*.xz"):
+        Path("corpus", path.stem).write_bytes(lzma.decompress(path.read_bytes()))
+    settings, stages = [mirror, "S2S=bash stand-in"], [it for it in STAGES if it != "average"]
+    assert make(*settings, recipe=recipe)[0] == stages
+    assert make(*settings, "PRETRAINED=hf:a/b", recipe=recipe)[0] == stages[1:]
+    assert "--like hf:a/b" in Path("work/tokenize.command").read_text()
