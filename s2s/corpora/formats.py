@@ -134,6 +134,11 @@ def _artifact_corpus(task: str, artifact: Artifact, split: str, reading: Reading
     return Corpus(split, f"{kind}.{split}", kind, (artifact,), reading, read)
 
 
+def storable(name: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, which a shard cannot."""
+    return os.fsencode(name).decode(errors="replace")
+
+
 def claim_name(name: str, taken: set[str]) -> str:
     """`name`, or if that is taken, the first that is free of `name#2`, `name#3` and so on."""
     numbered = (f"{name.partition('#')[0]}#{number}" for number in count(2))
@@ -173,6 +178,5 @@ def told_apart(corpora: Sequence[Corpus]) -> Iterator[Corpus]:
     """Each with its own name and its own notes."""
     taken: set[str] = set()
     for corpus in corpora:
-        # A name may hold bytes that are not UTF-8, which a shard cannot.
-        name = os.fsencode(corpus.name).decode(errors="replace").replace("#", "_")
+        name = storable(corpus.name).replace("#", "_")
         yield replace(corpus, name=claim_name(name, taken), reading=corpus.reading.afresh())

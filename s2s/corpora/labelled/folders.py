@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
+from s2s.corpora.formats import storable
 from s2s.corpora.labelled.columns import labelled_row
 from s2s.corpora.rows import Reading, Row
-from s2s.corpora.speech.formats import as_text
 from s2s.corpora.speech.listing import plain_name, split_named
 from s2s.corpora.speech.stores import Place
 from s2s.errors import S2SError
@@ -88,8 +88,8 @@ def read_classes(part: Part, reading: Reading) -> Iterator[Row]:
                 octets = from_start(content).read()
             texts[Place(tree, path)] = _decoded(octets, Place(tree, path), reading.encoding)
     for file, label in files.items():
-        name = as_text(posixpath.join(label, posixpath.basename(file.path)))
-        yield labelled_row(as_text(label), texts.pop(file)) | {"file": name}
+        name = storable(posixpath.join(label, posixpath.basename(file.path)))
+        yield labelled_row(storable(label), texts.pop(file)) | {"file": name}
 
 
 def from_start(content: bytes | BinaryIO) -> BinaryIO:

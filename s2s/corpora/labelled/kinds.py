@@ -2,15 +2,15 @@
 
 import re
 import tarfile
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from itertools import islice
+from pkgutil import resolve_name
 from typing import NamedTuple
 
-from s2s.audio.read import AudioFile
 from s2s.corpora.labelled.columns import names_columns
 from s2s.corpora.labelled.formats import FOLDER, READERS
-from s2s.corpora.speech import columns, formats, tables
+from s2s.corpora.speech import columns, tables
 from s2s.corpora.speech.inputs import Input, InTar
 from s2s.corpora.speech.stores import AUDIO_SUFFIXES, Disk, Place
 from s2s.errors import S2SError
@@ -24,7 +24,8 @@ _SAMPLE_MEMBERS = 5000
 
 class Kind(NamedTuple):
     suffixes: tuple[str, ...]
-    formats: Collection[str]
+    formats: str
+    """Where its table of formats is. Text is read with no library for any other kind."""
     is_header: Callable[[Sequence[str]], bool]
     """Whether these are the columns of a list of its files."""
     opens: Callable[[Place], bool]
@@ -36,18 +37,22 @@ def _lists_audio(names: Sequence[str]) -> bool:
 
 
 def _is_recording(place: Place) -> bool:
+    from s2s.audio.read import AudioFile
+
     with closing(AudioFile(place.text().path)):
         return True
 
 
-KINDS = {AUDIO: Kind(AUDIO_SUFFIXES, formats.FORMATS, _lists_audio, _is_recording)}
+KINDS = {
+    AUDIO: Kind(AUDIO_SUFFIXES, "s2s.corpora.speech.formats:FORMATS", _lists_audio, _is_recording)
+}
 """What is none of these is text."""
 
 
 def kind_of(inputs: Sequence[Input], format: str | None, encoding: str) -> str:
-    as_text = format in (*READERS["classify"].formats, FOLDER)
+    as_text = format in (None, *READERS["classify"].formats, FOLDER)
     for name, kind in KINDS.items():
-        if format in kind.formats and not as_text:
+        if not as_text and format in resolve_name(kind.formats):
             return name
         if any(_holds(item, name, encoding) for item in inputs):
             return name
@@ -69,7 +74,7 @@ def _holds(item: Input, name: str, encoding: str) -> bool:
         lists = [item] if item.is_file() else [item / name for name in tables.among(names)]
         if any(_is_list(place, kind, encoding) for place in lists[:_SAMPLE_LINES]):
             return True
-    with suppress(S2SError):
+    with suppress(S2SError, ModuleNotFoundError):
         if isinstance(item, Place) and isinstance(item.tree, Disk):
             return item.path in item.tree.copies and kind.opens(item)
     return False
