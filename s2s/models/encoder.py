@@ -28,6 +28,7 @@ class TextEncoder(Network, ABC):
     """
 
     Config: ClassVar[type[EncoderConfig]]
+    made_for = "labelling text"
     config: Any
     longest: int | None = None
     """The most tokens that it can read at once, if there is a limit."""

@@ -55,8 +55,8 @@ class _WithoutInitialValues(TorchFunctionMode):
 class Network(nn.Module):
     Config: ClassVar[type[Settings]]
     presets: ClassVar[Mapping[str, Mapping[str, Any]]]
-    reads_audio = False
-    """Whether its input is frames of features, and its config a `FeatureSettings`."""
+    made_for = "text"
+    """Which tasks take it, in words. For "audio", its config is a `FeatureSettings`."""
     frozen: tuple[str, ...] = ()
     """Patterns for the weights that fine-tuning an imported model leaves alone by default."""
     rate_share = 1.0

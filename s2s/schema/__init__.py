@@ -32,6 +32,8 @@ TEXT_PAIR = "text_pair"
 """The second text of a pair to classify, or "" for a single text."""
 TAGS = "tags"
 """One for each word of the text. Both are joined by single spaces."""
+WORD_SIZES = "word_sizes"
+"""How many of the text's ids each of those words has."""
 SAMPLE_RATES = "sample_rates"
 """In the details of a dataset: all that its audio has."""
 
@@ -74,7 +76,8 @@ class TaskSchema:
 
     @property
     def token_columns(self) -> tuple[str, ...]:
-        return tuple(f"{text}_ids" for text in self.texts)
+        ids = tuple(f"{text}_ids" for text in self.texts)
+        return (*ids, WORD_SIZES) if self.reference == TAGS else ids
 
 
 SCHEMAS = {

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from s2s.schema import LOG_PROB, OUTPUT, SCORE, TOKEN_COUNT, UNKNOWN_WORDS, TaskSchema
 from s2s.store.lines import one_line
+from s2s.tasks.decoding import TextOptions
 from s2s.tasks.lm.decoder import ScoredLine
 from s2s.training.task import Output
 
@@ -44,7 +45,9 @@ class Records:
         """The lines for one row, in one of the `formats`."""
         if to == "text":
             return self.as_lines(number, output)
-        record = {self.schema.input: row[self.schema.input]} | self.as_json(output) | self.details
+        given = {name: row[name] for name in self.schema.more_inputs if row.get(name)}
+        record = {self.schema.input: row[self.schema.input]} | given
+        record |= self.as_json(output) | self.details
         return iter([json.dumps(record, ensure_ascii=False)])
 
     def as_json(self, output: Output) -> dict[str, Any]:
@@ -63,7 +66,7 @@ class Records:
             record["alignment"] = output.alignment
         if output.n_best is not None:
             record["n_best"] = [self.as_json(other) for other in output.n_best]
-        return record
+        return record | output.more
 
     def as_lines(self, number: int, output: Output) -> Iterator[str]:
         """More than the text is set out as Moses does it, in fields between `|||`."""
@@ -80,9 +83,12 @@ class Records:
         types |= {LOG_PROB: pa.float32()} if self.scoring else {}
         if self.of_lines:
             types = {LOG_PROB: pa.float64(), TOKEN_COUNT: pa.int32()}
-        types |= {"tokens": pa.list_(_TOKEN)} if self.options.confidence else {}
-        types |= {"alignment": pa.string()} if self.settings.get("alignments") else {}
-        types |= {"n_best": pa.list_(pa.struct(types))} if self.options.n_best > 1 else {}
+        if isinstance(self.options, TextOptions):
+            types |= {"tokens": pa.list_(_TOKEN)} if self.options.confidence else {}
+            types |= {"alignment": pa.string()} if self.settings.get("alignments") else {}
+            types |= {"n_best": pa.list_(pa.struct(types))} if self.options.n_best > 1 else {}
+        else:
+            types |= self.options.more_columns()
         records = [self.as_json(output) for output in outputs]
         types |= {UNKNOWN_WORDS: pa.int32()} if records and UNKNOWN_WORDS in records[0] else {}
         return with_columns(batch, types, records)

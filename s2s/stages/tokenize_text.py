@@ -2,7 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -20,6 +21,9 @@ from s2s.text.vocabulary import train_tokenizer
 from s2s.text.word_list import WORDS, unknown_words
 
 log = logging.getLogger(__name__)
+
+Encode = Callable[[pa.RecordBatch], list[list[list[int]]]]
+"""From rows to the schema's `token_columns`."""
 
 _LOSSES = ("rows_with_unk", "unknown_characters", "unknown_words")
 _NOTED_LOSSES = 20
@@ -51,9 +55,14 @@ def _are_single_words(texts: list[str]) -> bool:
 
 
 def write_splits(
-    dataset: Artifact, schema: TaskSchema, tokenizer: Tokenizer, draft: Draft
+    dataset: Artifact,
+    schema: TaskSchema,
+    tokenizer: Tokenizer,
+    draft: Draft,
+    encode: Encode | None = None,
 ) -> dict[str, Any]:
     """Write every split with its ids; return the details that change."""
+    encode = encode or partial(_sources_and_targets, schema, tokenizer)
     sizes, sides = split_sizes(dataset), schema.texts
     statistics = {
         split: {name: value for name, value in kept.items() if name not in _LOSSES}
@@ -65,7 +74,7 @@ def write_splits(
             lengths = {f"{side}_{what}": 0 for what in ("tokens", "max_tokens") for side in sides}
             lost_rows, lost = 0, Counter[str]()
             with ShardWriter(draft, split) as writer:
-                for batch in _encoded_batches(dataset, schema, split, tokenizer):
+                for batch in _encoded_batches(dataset, schema, split, encode):
                     writer.write(batch)
                     for side in sides if split in SPLITS else ():
                         counts = pc.list_value_length(batch[f"{side}_ids"]).to_numpy()
@@ -107,8 +116,20 @@ def _losses(batch: pa.RecordBatch, schema: TaskSchema, tokenizer: Tokenizer) -> 
     return rows.values()
 
 
+def _sources_and_targets(
+    schema: TaskSchema, tokenizer: Tokenizer, batch: pa.RecordBatch
+) -> list[list[list[int]]]:
+    languages = batch[schema.language].to_pylist() if schema.language else None
+    return [
+        tokenizer.encode_target(batch[side].to_pylist())
+        if side == schema.reference
+        else tokenizer.encode_source(batch[side].to_pylist(), languages)
+        for side in schema.texts
+    ]
+
+
 def _encoded_batches(
-    dataset: Artifact, schema: TaskSchema, split: str, tokenizer: Tokenizer
+    dataset: Artifact, schema: TaskSchema, split: str, encode: Encode
 ) -> Iterator[pa.RecordBatch]:
     """Rejected rows are carried along as they are: no model reads them."""
     for batch in read_batches(dataset, split):
@@ -116,12 +137,7 @@ def _encoded_batches(
             batch = batch.select(
                 [it for it in batch.schema.names if it not in schema.token_columns]
             )
-            languages = batch[schema.language].to_pylist() if schema.language else None
-            for side, name in zip(schema.texts, schema.token_columns, strict=True):
-                if side == schema.reference:
-                    ids = tokenizer.encode_target(batch[side].to_pylist())
-                else:
-                    ids = tokenizer.encode_source(batch[side].to_pylist(), languages)
+            for name, ids in zip(schema.token_columns, encode(batch), strict=True):
                 batch = batch.append_column(name, pa.array(ids, pa.list_(pa.int32())))
         yield batch
 
@@ -150,5 +166,5 @@ def report_tokens(details: dict[str, Any], schema: TaskSchema) -> None:
     )
     for split in SPLITS:
         if counts := details["splits"].get(split):
-            each = (f"{counts[f'{side}_tokens']:,} {side}" for side in schema.texts)
+            each = (f"{n:,} {side}" for side in schema.texts if (n := counts[f"{side}_tokens"]))
             log.info("%s: %s tokens", split, " and ".join(each))

@@ -36,7 +36,7 @@ class HearingTask(NetworkTask):
     longest_seconds: float = field(default=0.0, kw_only=True)
     """Of the clips that it was trained on, or 0 if that is unknown."""
 
-    reads_audio = True
+    made_for = "audio"
 
     @classmethod
     def read_parts(cls, model: Artifact) -> tuple[dict[str, Any], dict[str, Any]]:

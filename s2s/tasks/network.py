@@ -31,7 +31,8 @@ class NetworkTask:
 
     name = ""
     columns: ClassVar[tuple[str, ...]]
-    reads_audio = False
+    made_for = "text"
+    """That of the networks that it takes."""
     max_length = 512
     """The usual value of that setting."""
     aliases: ClassVar[Mapping[str, str]] = {}
@@ -46,9 +47,10 @@ class NetworkTask:
         """The fields above for an untrained model. `shape` goes over the preset's settings."""
         family, tokenizer = PRESETS[preset], Tokenizer.load(dataset.path)
         network = FAMILIES[family]
-        if network.reads_audio != cls.reads_audio:
-            kind = "audio" if network.reads_audio else "text"
-            raise S2SError(f"{preset} is a model for {kind}; try {cls.default_preset(0)}")
+        if network.made_for != cls.made_for:
+            raise S2SError(
+                f"{preset} is a model for {network.made_for}; try {cls.default_preset(0)}"
+            )
         features = dataset.manifest.details.get("features", {})
         config = network.Config.parse({**network.presets[preset], **features, **shape}, "model.")
         return {
@@ -58,13 +60,15 @@ class NetworkTask:
         }
 
     @classmethod
-    def read_parts(cls, model: Artifact) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The fields above for a saved model, and its whole config."""
-        if (task := model.manifest.task) != cls.name:
+    def read_parts(cls, model: Artifact, of: str = "") -> tuple[dict[str, Any], dict[str, Any]]:
+        """The fields above for a saved model `of` a task (this one), and its whole config."""
+        if (task := model.manifest.task) != (of or cls.name):
             raise S2SError(f"{model}: is a model for {task}, and not for {cls.name}")
         config, tokenizer = read_config(model), Tokenizer.load(model.path)
         if (family := config.get("family", "")) not in FAMILIES:
             raise unknown_name("model family", family, FAMILIES)
+        if (made_for := FAMILIES[family].made_for) != cls.made_for and not of:
+            raise S2SError(f"{model}: is a model for {made_for}, and not for {cls.made_for}")
         if config["tokenizer"] != tokenizer.digest:
             raise S2SError(f"{model.path}: its tokenizer is not the one that it was trained with")
         weights = read_tensors(model.path / WEIGHTS, framework="pt")[0]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
@@ -65,6 +65,8 @@ class Output:
     """With the option `alignments`: `i-j` links input word i to output word j, both from 0."""
     n_best: list["Output"] | None = None
     """With the option `n_best`: all the outputs, of which this is the first."""
+    more: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    """What a task adds, by the names that `more_columns` of its options gives."""
 
 
 class Trainable(Protocol):

@@ -11,7 +11,7 @@ from s2s.models.speech.frames import centred, windows
 from s2s.ops import Packed
 from s2s.tasks.asr.ctc_loss import ctc_loss, frames_needed
 
-HEARING = [preset for preset, family in PRESETS.items() if FAMILIES[family].reads_audio]
+HEARING = [name for name, family in PRESETS.items() if FAMILIES[family].made_for == "audio"]
 
 
 def network(preset, **shape):

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from s2s import ops
 from s2s.models.network import Block
+from s2s.models.rnn.steps import Steps
 from s2s.ops.recurrence import ADVANCE, CellKind, State
 
 # Each gate's first bias. An LSTM's forget gate starts open (Gers et al. 2000).
@@ -23,7 +24,7 @@ class Cell(Block):
         projection: int = 0,
     ) -> None:
         super().__init__()
-        self.kind, self.advance = kind, ADVANCE[kind]
+        self.kind, self.width, self.advance = kind, width, ADVANCE[kind]
         self.parts = 2 if kind == "lstm" else 1
         """How many matrices its state has."""
         gates = len(_GATE_BIASES[kind]) * width
@@ -70,3 +71,12 @@ class Cell(Block):
         if not self._through or self._through[0] is not ops.active():
             self._through = ops.active(), self.hidden.weight @ projection.weight
         return self._through[1]
+
+
+def read_each_way(cells: Sequence[Cell], ways: Sequence[Steps], x: Tensor) -> list[Tensor]:
+    """Each cell's outputs for packed rows, which it reads in its own order, starting at zero."""
+    zeros = x.new_zeros(len(ways[0].sequences), cells[0].width)
+    return [
+        steps.restore(cell(steps.arrange(x), steps.sizes, cell.first_state(zeros))[0])
+        for cell, steps in zip(cells, ways, strict=True)
+    ]

@@ -18,7 +18,7 @@ class Acoustic(Network, ABC):
     """Frames travel packed, so a clip's result does not depend on those beside it."""
 
     Config: ClassVar[type[FeatureSettings]]
-    reads_audio = True
+    made_for = "audio"
     output: nn.Linear
     """From the encoded frames to the logits of the vocabulary."""
     stride: int

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from s2s import ops
 from s2s.audio.settings import SpectralSettings
-from s2s.models.rnn.cells import Cell
+from s2s.models.rnn.cells import Cell, read_each_way
 from s2s.models.rnn.steps import Steps
 from s2s.models.speech.acoustic import Acoustic
 from s2s.models.speech.convolutional import Convolution
@@ -96,13 +96,9 @@ class Recurrent(Acoustic):
         for layer in self.front:
             frames = layer(frames) if isinstance(layer, Spectral) else layer(frames, dropout)
         ways = [Steps.of(frames, backwards) for backwards in (False, True)[: len(self.layers[0])]]
-        x, zeros = frames.values, frames.values.new_zeros(len(frames), self.config.hidden)
+        x = frames.values
         for number, cells in enumerate(self.layers):
-            inputs = operations.normalize(x, self.norms[number])
-            outputs = [
-                steps.restore(cell(steps.arrange(inputs), steps.sizes, cell.first_state(zeros))[0])
-                for cell, steps in zip(cells, ways, strict=True)
-            ]
+            outputs = read_each_way(cells, ways, operations.normalize(x, self.norms[number]))
             y = operations.dropout(torch.stack(outputs).sum(0), dropout)
             x = x + y if number else y
         return Packed(operations.normalize(x, self.norms[-1]), frames.offsets)

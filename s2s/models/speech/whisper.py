@@ -51,7 +51,7 @@ class Whisper(Transformer):
 
     Config = WhisperConfig
     presets: ClassVar = {}
-    reads_audio = True
+    made_for = "audio"
     stride = 2
     frozen = ("encoder.positions.*",)  # They are sinusoids.
     config: WhisperConfig

@@ -1,7 +1,7 @@
 """What any recogniser makes of a recording."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from s2s.audio.recording import Recording
@@ -33,8 +33,6 @@ class Transcript(Output):
     """If each channel is taken apart. The text then has a line for each."""
     lattice: Any = None
     """A `Lattice` of the CTC search, with the option of that name."""
-    more: dict[str, Any] = field(default_factory=dict)
-    """JSON values of the task's own, as `AudioOptions.more_columns` names them."""
 
 
 class Recognizer(Protocol):

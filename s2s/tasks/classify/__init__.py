@@ -1,1 +1,1 @@
-"""Classification. `labelling.py` holds for any input, and the rest is for audio."""
+"""Classification. `labelling.py` is for any input, `text.py` for text, and the rest for audio."""

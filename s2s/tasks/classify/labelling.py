@@ -1,5 +1,6 @@
-"""What a classifier of any input does with its logits, of which the last is for "any other"."""
+"""What a classifier of any input does with its logits."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -8,40 +9,41 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from s2s.schema import LABEL
-from s2s.text.labels import LabelMap
-from s2s.text.tokenizer import Tokenizer
 
 PROBABILITIES = "probabilities"
 PROBABILITIES_TYPE = pa.list_(pa.struct({LABEL: pa.string(), "probability": pa.float32()}))
 
 
 def label_loss(logits: Tensor, labels: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
-    """The smoothed and the plain loss, summed over rows. One with an unseen label adds nothing."""
-    other = logits.shape[1] - 1
-    known, settings = logits[:, :other], dict[str, Any](ignore_index=other, reduction="sum")
+    """The smoothed and the plain loss, summed over rows. The id after the last adds nothing."""
+    settings = dict[str, Any](ignore_index=logits.shape[1], reduction="sum")
     return (
-        F.cross_entropy(known, labels, label_smoothing=smoothing, **settings),
-        F.cross_entropy(known.detach(), labels, **settings),
+        F.cross_entropy(logits, labels, label_smoothing=smoothing, **settings),
+        F.cross_entropy(logits.detach(), labels, **settings),
     )
 
 
-def ranked(logits: Tensor, labels: LabelMap, count: int) -> tuple[str, float, dict[str, Any]]:
-    """The best label, its log-probability, and a column with the best `count`."""
-    log_probs, ids = logits[:-1].float().log_softmax(0).sort(descending=True, stable=True)
-    best = [
-        {LABEL: labels.names[id_], "probability": probability}
-        for id_, probability in zip(ids[:count].tolist(), log_probs.exp().tolist(), strict=False)
-    ]
-    return labels.names[int(ids[0])], float(log_probs[0]), {PROBABILITIES: best}
+def ranked(
+    logits: Tensor, names: Sequence[str], count: int
+) -> list[tuple[str, float, dict[str, Any]]]:
+    """For each row: the best label, its log-probability, and a column with the best `count`."""
+    ordered = logits.float().log_softmax(1).sort(descending=True, stable=True)
+    log_probs, found = ordered.values[:, :count], []
+    parts = ordered.indices[:, :count], log_probs.exp(), log_probs[:, 0]
+    for ids, probabilities, score in zip(*(part.tolist() for part in parts), strict=True):
+        pairs = zip(ids, probabilities, strict=True)
+        best = [{LABEL: names[id_], "probability": probability} for id_, probability in pairs]
+        found.append((names[ids[0]], score, {PROBABILITIES: best}))
+    return found
 
 
 @torch.no_grad()
-def relabelled(output: nn.Linear, old: Tokenizer, new: LabelMap) -> nn.Linear:
-    """An output layer for `new`, which keeps what `output` knows of the labels that they share."""
-    layer = nn.Linear(output.in_features, new.vocab_size)
-    if isinstance(old, LabelMap):
-        pairs = [(new.unknown_id, old.unknown_id)]
-        pairs += [(n, id_) for n, [id_] in enumerate(old.encode(new.names)) if not old.loses([id_])]
-        ours, theirs = map(list, zip(*pairs, strict=True))
-        layer.weight[ours], layer.bias[ours] = output.weight[theirs], output.bias[theirs]
-    return layer
+def relabelled(
+    output: nn.Linear, names: Sequence[object], old: nn.Linear, old_names: Sequence[object]
+) -> nn.Linear:
+    """`output`, given the rows of `old` for the labels that they share."""
+    rows = {name: row for row, name in enumerate(old_names)}
+    ours = [row for row, name in enumerate(names) if name in rows]
+    theirs = [rows[names[row]] for row in ours]
+    output.weight[ours], output.bias[ours] = old.weight[theirs], old.bias[theirs]
+    return output

@@ -75,7 +75,8 @@ class Labeller:
         for logits, seconds in self.windows.blocks(recordings):
             sums, most = sums + weighted(logits).sum(0), max(most, float(presence(logits).max()))
             if seconds is not None:
-                label, score, more = ranked(pooled(sums), self.labels, self.options.n_best)
+                known = pooled(sums)[None, :-1]
+                [(label, score, more)] = ranked(known, self.labels.names, self.options.n_best)
                 timed = self.options.times or self.options.confidence
                 words = [Span(label, 0.0, seconds, math.exp(score))] if timed else None
                 self._doubtful += most < 0.1

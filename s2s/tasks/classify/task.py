@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from s2s import ops
 from s2s.audio.augment import augmented, draw_speed, stretched
@@ -23,7 +23,6 @@ from s2s.ops import Packed
 from s2s.schema import AUDIO, DURATION, schema_of
 from s2s.store.artifact import Artifact
 from s2s.store.model import read_config
-from s2s.tasks import task_named
 from s2s.tasks.asr.decodable import DecodableAudio
 from s2s.tasks.asr.options import AudioOptions
 from s2s.tasks.classify.labelling import label_loss, relabelled
@@ -80,7 +79,7 @@ class Classification(HearingTask, DecodableAudio):
         family = read_config(model).get("family", "")
         if not issubclass(FAMILIES.get(family, Acoustic), Acoustic):
             raise S2SError(f"{model}: a classifier cannot start from {family}; use a CTC model")
-        parts = task_named("asr").read_parts(model)[0]
+        parts = cls.read_parts(model, "asr")[0]
         network = parts["network"]
         if network.speller:
             network.speller = None
@@ -103,7 +102,10 @@ class Classification(HearingTask, DecodableAudio):
         self.usual_seconds = min(round(float(usual), 2), self.longest_seconds or math.inf)
         network, labels = self.network, _labels_of(dataset)
         if labels.digest != self.tokenizer.digest:
-            network.output = relabelled(network.output, self.tokenizer, labels)
+            old, own = network.output, self.tokenizer
+            known = [*own.names, None] if isinstance(own, LabelMap) else []
+            output = nn.Linear(old.in_features, labels.vocab_size)
+            network.output = relabelled(output, [*labels.names, None], old, known)
             network.vocab_size, self.tokenizer = labels.vocab_size, labels
 
     def sizes(self, rows: pa.RecordBatch) -> Sizes:
@@ -231,7 +233,8 @@ def _parts(inputs: pa.Array, frame_size: int) -> list[np.ndarray]:
 
 
 def _pool(logits: Packed) -> Tensor:
-    """[clips, label ids] from [frames, label ids]."""
+    """[clips, labels] from [frames, label ids], of which the last is for "any other"."""
     frames = weighted(logits.values)
     clips = torch.arange(len(logits)).repeat_interleave(logits.lengths).to(frames.device)
-    return pooled(frames.new_zeros(len(logits), frames.shape[1]).index_add(0, clips, frames))
+    sums = frames.new_zeros(len(logits), frames.shape[1]).index_add(0, clips, frames)
+    return pooled(sums)[:, :-1]

@@ -1,0 +1,1 @@
+"""Networks for classifying and tagging text, other than the Transformer."""

@@ -1,0 +1,1 @@
+"""Tagging the words of a text, as for named entities."""
