@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from s2s.audio.write import wav_bytes
-from s2s.metrics.distortion import MelCepstralDistortion, Sounds, warp
+from s2s.metrics.distortion import MelCepstralDistortion, warp
 
 RATE = 16_000
 
 
 def mcd(output, reference, rate=RATE):
     metric = MelCepstralDistortion(None)
-    sounds = Sounds(wav_bytes(output, rate), wav_bytes(reference, RATE))
+    sounds = wav_bytes(output, rate), wav_bytes(reference, RATE)
     return float(metric.score(metric.statistics([sounds], [[""]]).sum(0)))
 
 

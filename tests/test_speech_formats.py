@@ -322,11 +322,11 @@ def test_other_layouts_of_classes():
         assert stored(prepare("classify", test=given), "test", "label") == ["no", "yes"]
 
 
-def test_classify_refuses_text_and_images():
+def test_text_and_images_are_no_audio():
     put("pictures/cat/1.jpg", b"\xff\xd8")
     for path in ("pictures", put("reviews.csv", "label,review\n1,good\n")):
         with pytest.raises(S2SError, match="--input text"):
-            prepare("classify", train=path)
+            prepare("classify", train=path, input="audio")
 
 
 def test_real_lists(data):

@@ -29,6 +29,11 @@ def wav_bytes(samples: np.ndarray, rate: int) -> bytes:
     return file.getvalue()
 
 
+def holds_samples(wav: bytes) -> bool:
+    """Of one that `wav_bytes` made."""
+    return len(wav) > _HEADER.size
+
+
 def send_wav(stream: BinaryIO, clips: Iterable[Clip]) -> None:
     """Nothing is sent until the last clip has come, since the header holds the length."""
     with tempfile.TemporaryFile() as whole:

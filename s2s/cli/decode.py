@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from s2s.cli import pipe
 from s2s.cli.options import (
     Command,
     Many,
@@ -14,7 +13,7 @@ from s2s.cli.options import (
     output_option,
     threads_option,
 )
-from s2s.cli.pipe import artifact_path, emit, emits_to_terminal, require_piped_input
+from s2s.cli.pipe import artifact_path, emit, emits_to_terminal, require_piped_input, results_stream
 from s2s.cli.search_options import one_from_stdin, search_options, with_piped_models
 from s2s.cli.training_options import precision_option
 from s2s.errors import S2SError
@@ -110,7 +109,7 @@ def decode(
         _collect_garbage()
     if loaded.hears and "-" in files:
         require_piped_input()
-    options["wav"] = pipe.results_stream() if wav in STDOUT else wav
+    options["wav"] = results_stream() if wav in STDOUT else wav
     for line in decode_lines(loaded, files, to=to or ("jsonl" if more else "text"), **options):
         emit(line)
         _collect_garbage()

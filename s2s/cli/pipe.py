@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 import click
 
@@ -37,6 +37,11 @@ def emit(*lines: object) -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), _results.fileno())
         sys.exit(128 + signal.SIGPIPE)
+
+
+def results_stream() -> BinaryIO:
+    """The real stdout, for a result that is not text."""
+    return _results.buffer
 
 
 def emits_to_terminal() -> bool:

@@ -109,7 +109,7 @@ _FORMATS = {
 @click.option(
     "--normalize",
     metavar="NAME",
-    help="For error rates: whitespace, unpunctuated, basic, speech or speech-en.  "
+    help="For error rates: whitespace, unpunctuated, basic, speech, speech-en or spoken-en.  "
     "[default: basic for speech, otherwise whitespace]",
 )
 @click.option(

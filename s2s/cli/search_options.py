@@ -87,6 +87,12 @@ _OPTIONS = [
     ),
     _some("--detect", metavar="LABEL...", help="Find each time that a classifier hears these."),
     _number("--threshold", help="The least confidence of such a time."),
+    _flag("--split-words", help="A tagger's input is already split at spaces; print its tags."),
+    click.option(
+        "--pairs/--no-pairs",
+        default=None,
+        help="Each line to classify is two texts, with a tab between them.",
+    ),
     click.option("--speaker", metavar="NAME", help="Of a voice.  [default: its main one]"),
     _number("--rate", help="A voice's pace, from 0.25 to 4.  [default: 1]"),
     click.option("--style", metavar="AUDIO", help="Have a voice take this clip's manner."),

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
+from s2s.audio.write import holds_samples
 from s2s.metrics.metric import Array, Settings, ratio
 
 BANDS, COEFFICIENTS, HIGHEST_HZ = 40, 13, 8000
@@ -19,12 +19,8 @@ _UNITS = 10_000
 _DECIBELS = 10 * math.sqrt(2) / math.log(10)
 _FRAMES_AT_ONCE = 4096
 
-
-class Sounds(NamedTuple):
-    """Each is the content of a file. An output with no samples is b""."""
-
-    output: bytes
-    reference: bytes
+Sounds = tuple[bytes, bytes]
+"""The content of the output's file, and of the recording's."""
 
 
 class MelCepstralDistortion:
@@ -43,7 +39,7 @@ class MelCepstralDistortion:
         rows = []
         for output, reference in hypotheses:
             real = read_audio(reference)
-            clips = [read_audio(output) if output else (np.zeros(1), real[1]), real]
+            clips = [read_audio(output) if holds_samples(output) else (np.zeros(1), real[1]), real]
             highest = min(HIGHEST_HZ, *(rate / 2 for _, rate in clips))
             rows.append(warp(*(cepstra(*clip, highest) for clip in clips)))
         return np.array(rows)

@@ -63,7 +63,7 @@ def illustrated(
         )
 
     aligners = {group: aligner(own) for group, own in settings.items()}
-    has_text = not panel.systems[0].context
+    has_text = panel.systems[0].holds == "text"
     examples: list[dict[int, Example]] = [{} for _ in reports]
     counters: list[Counter[tuple[str, str]]] = [Counter() for _ in reports]
 

@@ -181,7 +181,7 @@ def _records(
             record[input_] if input_ and type(record.get(input_)) is str else None,
             column_values(record, columns),
             str(record[ERROR]) if task and output and record.get(ERROR) else None,
-            Likelihood.of(record, where) if context else None,
+            likelihood=Likelihood.of(record, where) if context else None,
         )
 
     def read() -> Iterator[Segment]:

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Callable
 
+from s2s.text.english import TITLES, spell_out
+
 # `[noise]`, `<unk>` and `{breath}`. Round brackets hold spoken words too often to be dropped.
 _TAG = re.compile(r"\[[^\[\]]*\]|<[^<>]*>|\{[^{}]*\}")
 _LOOSE_APOSTROPHE = re.compile(r"(?<!\w)'|'(?!\w)")
@@ -46,12 +48,19 @@ def _english(text: str) -> str:
     return " ".join(word for word in _untagged(text).split() if word not in _HESITATIONS)
 
 
+def _spoken(text: str) -> str:
+    """A corpus in capitals has MR where a recogniser writes Mr."""
+    words = _basic(spell_out(text)).split()
+    return " ".join(TITLES[word] if word in ("mr", "mrs", "dr") else word for word in words)
+
+
 NORMALIZERS: dict[str, Callable[[str], str]] = {
     "whitespace": str,
     "unpunctuated": _unpunctuated,
     "basic": _basic,
     "speech": _untagged,
     "speech-en": _english,
+    "spoken-en": _spoken,
 }
 
 

@@ -31,6 +31,8 @@ MAX_UNITS = 8192
 
 _BLOCK_ROWS = 1024
 _BLOCK_CHARACTERS = 1 << 18
+_BYTES_A_CHARACTER = 256
+"""Of audio, in the size of a block."""
 LENGTHS = {"0-10": 10, "11-20": 20, "21-30": 30, "31-50": 50, "51-100": 100, "101+": float("inf")}
 
 
@@ -92,6 +94,7 @@ class Panel:
         for row in self.rows():
             block.append(row)
             size += len(row.references[0]) + len(row.outputs[0].text)
+            size += sum(map(len, row.outputs[0].speech or ())) // _BYTES_A_CHARACTER
             if len(block) == _BLOCK_ROWS or size > _BLOCK_CHARACTERS:
                 yield block
                 block, size = [], 0

@@ -1,12 +1,14 @@
 """The rows to score, from a file or an artifact, in a form that can be read again."""
 
+import hashlib
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from s2s.errors import S2SError
+from s2s.metrics.distortion import Sounds
 from s2s.metrics.likelihood import CONTEXTS, UNKNOWN_WORDS, Likelihood
-from s2s.schema import AUDIO, ERROR, ID, LOG_PROB, OUTPUT, SPLITS, TOKEN_COUNT, schema_for
+from s2s.schema import AUDIO, ERROR, ID, LOG_PROB, OUTPUT, SPLITS, TEXT, TOKEN_COUNT, schema_for
 from s2s.store.artifact import Artifact
 from s2s.store.inputs import InputFile
 
@@ -22,6 +24,7 @@ class Segment(NamedTuple):
     columns: Mapping[str, str] | None = None
     error: str | None = None
     """Why there is no output."""
+    speech: Sounds | None = None
     likelihood: Likelihood | None = None
 
 
@@ -53,6 +56,11 @@ class Segments:
     task: str | None = None
     """An artifact's, or the one that a file's fields point to."""
 
+    @property
+    def holds(self) -> str:
+        """The field of its rows that is scored."""
+        return "likelihood" if self.context else "speech" if self.task == "tts" else "text"
+
 
 def hypotheses_of(artifact: Artifact, split: str | None, columns: Collection[str]) -> Segments:
     artifact = Artifact.open(artifact, "hypotheses")
@@ -64,12 +72,36 @@ def hypotheses_of(artifact: Artifact, split: str | None, columns: Collection[str
     elif manifest.options.get("scored") == "references":
         raise S2SError(f"{artifact}: its outputs are the references; decode without --references")
     needed = LOG_PROB if context else OUTPUT
-    return _rows(artifact, split, needed, columns, context)
+    rows = _rows(artifact, split, needed, columns, context)
+    if rows.holds != "speech":
+        return rows
+    if AUDIO not in rows.columns:
+        raise S2SError(
+            f"{artifact}: has no recordings to compare with; decode a dataset, "
+            "or score what a recogniser hears: `s2s decode RECOGNISER --data -`"
+        )
+    names = [name for name in rows.columns if name not in (AUDIO, OUTPUT)]
+    wanted = set(columns) & set(names)
+    return replace(rows, read=lambda: _spoken(artifact, str(rows.split), wanted), columns=names)
 
 
 def references_of(artifact: Artifact, split: str | None, columns: Collection[str]) -> Segments:
     artifact = Artifact.open(artifact, "dataset")
+    if artifact.manifest.task == "tts":
+        raise S2SError(f"{artifact}: hypotheses from it hold their references; leave out --ref")
     return _rows(artifact, split or "test", schema_for(artifact.manifest).reference, columns)
+
+
+def _spoken(artifact: Artifact, split: str, columns: Collection[str]) -> Iterator[Segment]:
+    """As text, a reference is what was said and its recording's hash, which a baseline checks."""
+    from s2s.store.shards import read_batches
+
+    for batch in read_batches(artifact, split):
+        for place in range(len(batch)):
+            [row] = batch.slice(place, 1).to_pylist()
+            reference = f"{row[TEXT]}[{hashlib.sha256(row[AUDIO]).hexdigest()[:12]}]"
+            values, sounds = column_values(row, columns), (row[OUTPUT], row[AUDIO])
+            yield Segment("", (reference,), row[ID], row[TEXT], values, speech=sounds)
 
 
 def check_context(context: Any, where: str) -> str:
@@ -116,7 +148,7 @@ def _rows(
         number = 0
         for batch in read_batches(artifact, chosen, list(wanted)):
             for row in batch.to_pylist():
-                number += 1
+                where = f"{artifact}, row {(number := number + 1):,}"
                 yield Segment(
                     row.get(OUTPUT) or "",
                     (row[schema.reference] or "",) if with_references else (),
@@ -124,7 +156,7 @@ def _rows(
                     None if context else row.get(schema.input),
                     column_values(row, columns),
                     row.get(ERROR) if errors else None,
-                    Likelihood.of(row, f"{artifact}, row {number:,}") if context else None,
+                    likelihood=Likelihood.of(row, where) if context else None,
                 )
 
     return Segments(

@@ -95,7 +95,9 @@ class Symptoms:
             _PUNCTUATED: normalized(".") == ".",
             _DIGITS: task == "asr",
         }
-        self._symptoms = [] if task == "tag" else [*_SYMPTOMS, *filter(counted.get, counted)]
+        self._symptoms = (
+            [] if task in ("tag", "tts") else [*_SYMPTOMS, *filter(counted.get, counted)]
+        )
         self._rows, self._errors, self._first_error = 0, 0, ""
         self._found: dict[_Symptom, tuple[int, int]] = {}  # First row, and number of rows.
 

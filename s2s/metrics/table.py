@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from s2s.errors import S2SError, unknown_name
+from s2s.metrics.distortion import MelCepstralDistortion
 from s2s.metrics.error_rates import COUNTS, CharacterErrorRate, SentenceErrorRate, WordErrorRate
 from s2s.metrics.labels import FORMULAS, Accuracy, MacroScore
 from s2s.metrics.likelihood import BitsPerByte, Perplexity, TokenPerplexity
@@ -38,6 +39,7 @@ def _of_labels(whole: Builder, by_word: Builder) -> MetricKind:
     )
 
 
+_READ = {"likelihood": "a language model's probabilities", "speech": "audio"}
 _likelihood = partial(MetricKind, higher_is_better=False, reads="likelihood")
 
 METRICS = {
@@ -53,6 +55,7 @@ METRICS = {
         name: _of_labels(partial(MacroScore, formula), partial(EntityScore, formula))
         for name, formula in FORMULAS.items()
     },
+    "mcd": MetricKind(MelCepstralDistortion, higher_is_better=False, reads="speech"),
     "perplexity": _likelihood(Perplexity),
     "token_perplexity": _likelihood(TokenPerplexity, shared="tokens"),
     "bits_per_byte": _likelihood(BitsPerByte, decimals=4),
@@ -86,7 +89,7 @@ def corpus_score(
     """
     kind = METRICS[metric_name(name)]
     if kind.reads != "text":
-        raise S2SError(f"{name} scores a language model's probabilities, not decoded text")
+        raise S2SError(f"{name} scores {_READ[kind.reads]}, not decoded text")
     if len(hypotheses) != len(references):
         raise S2SError(f"{len(hypotheses):,} hypotheses, but {len(references):,} references")
     if not any(reference.strip() for reference in references):

@@ -15,7 +15,6 @@ from s2s.serve.rows import Request, Rows
 from s2s.serve.scheduler import Scheduler
 from s2s.serve.settings import Served
 from s2s.serve.shared import Shared, settle_garbage
-from s2s.stages.decode_inputs import speaks
 from s2s.stages.load import Model, load
 
 BATCHES = {("cpu", True): 16, ("cuda", True): 256, ("cpu", False): 64, ("cuda", False): 256}
@@ -53,7 +52,7 @@ class Instance:
         model, self._counters = _loaded(own.served, number + index), own.instances[index]
         live = model.hears and _listens(model, own.served)
         device = model.hardware.device.type
-        usual = VOICE_BATCHES[device] if speaks(model) else BATCHES[device, live]
+        usual = VOICE_BATCHES[device] if model.speaks else BATCHES[device, live]
         batch = settings.max_batch or usual
         self._scheduler = Scheduler(batch, settings.queue_delay)
         self._live, words = live, None
@@ -68,7 +67,7 @@ class Instance:
             self._engine, self._whole = Rows(*parts), Request
         self._engine.warm()
         rate = getattr(model.task, "sample_rate", None) if model.hears else None
-        speakers = tuple(getattr(model.task, "speakers", ())) if speaks(model) else None
+        speakers = tuple(getattr(model.task, "speakers", ())) if model.speaks else None
         hardware, choices = str(model.hardware), self._engine.choices
         card = Card(model.task.name, rate, live, choices, batch, hardware, words, speakers)
         self._links = [_Link(end, shared.pool(place)) for place, end in enumerate(ends)]

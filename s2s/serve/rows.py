@@ -16,7 +16,6 @@ from s2s.serve.messages import Refusal, Status, Whole, too_long
 from s2s.serve.scheduler import Answer, Job
 from s2s.serve.settings import Choices, Served, ServeSettings
 from s2s.stages.decode import records_class
-from s2s.stages.decode_inputs import speaks
 from s2s.stages.load import Model
 from s2s.stages.records import Records
 from s2s.store.model import read_config
@@ -50,7 +49,7 @@ class Rows:
         model = self._model
         self._decoder(())  # The server's own options must be sound.
         given: list[Any] = [(noise(8000), 8000)] if model.hears else ["a b", "c"]
-        given += ["1"] * speaks(model)  # The grammars for numbers are loaded at the first.
+        given += ["1"] * model.speaks  # The grammars for numbers are loaded at the first.
         languages = [pair[-1] for pair in read_config(model.artifact).get("pairs", ())]
         ways: list[Group] = [(), *((("target_lang", it),) for it in languages[:1])]
         errors = []
@@ -85,7 +84,7 @@ class Rows:
         for request in requests:
             own = list(islice(outputs, request.size))
             try:
-                if speaks(self._model):
+                if self._model.speaks:
                     answer = self._spoken(own, request.whole.to)
                 else:
                     answer = as_answer(records, own, request.whole.to)

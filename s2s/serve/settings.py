@@ -79,6 +79,8 @@ class Choices(Settings):
     top_k: int | None = None
     top_p: float | None = None
     seed: int | None = None
+    split_words: bool | None = None
+    pairs: bool | None = None
     speaker: str | None = Field(None, max_length=256)
     rate: float | None = None
 

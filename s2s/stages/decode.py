@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from s2s.errors import S2SError, unknown_name
 from s2s.progress import progress
 from s2s.stages.decode_files import read_clip, refuse_audio
-from s2s.stages.decode_inputs import GIVEN, Input, Shard, open_input, speaks
+from s2s.stages.decode_inputs import GIVEN, Input, Shard, open_input
 from s2s.stages.decode_outputs import SUBTITLES, TIMED, Failures, Printout, check_output
 from s2s.stages.lattices import check_lattices, copy_lattices, lattices_at, lattices_in
 from s2s.stages.load import Block, Model, load
@@ -59,7 +59,7 @@ def decode(
     files, part = list_paths(files), Shard.parse(shard)
     check_output(output, to)
     loaded = load(model, ensemble=ensemble, device=device, precision=precision, threads=threads)
-    if to and speaks(loaded):
+    if to and loaded.speaks:
         raise S2SError(f"--to {to} does not apply to a voice's hypotheses; --wav writes files")
     choices |= {"encoding": encoding, "target_lang": target_lang}
     decoder, records = _plan(loaded, choices, files, targets, references, score, part, to, lattices)
@@ -115,7 +115,7 @@ def decode_lines(
 
     A voice speaks into `wav`, a file, a folder or a stream, and its lines name what was written.
     """
-    if wav is not None and not speaks(model):
+    if wav is not None and not model.speaks:
         raise S2SError(f"--wav is for a voice, and this is a model for {model.task.name}")
     part, failures = Shard.parse(shard), Failures()
     choices |= {"encoding": encoding, "target_lang": target_lang}
@@ -150,7 +150,7 @@ def decode_lines(
                     yield number, row, found
 
     with closing(decoded()) as rows:
-        if speaks(model):
+        if model.speaks:
             from s2s.stages.decode_speech import write_speech
 
             yield from write_speech(rows, wav, to, getattr(decoder.options, "rate", 1.0))
@@ -196,12 +196,12 @@ def _plan(
             raise S2SError("--lattices is for the search of a CTC model for speech")
         check_lattices(lattices)
         choices["lattice"] = True
-    if choices.get("style") is not None and speaks(model):
+    if choices.get("style") is not None and model.speaks:
         choices["style"] = read_clip(choices["style"])
     scoring = given or bool(choices.get("context") if score is None else score)
     decoder = model.decoder(choices, scoring)
     records = kind(schema, decoder.options, scoring)
-    in_columns = to == "text" and model.hears and records.options.more_columns()
+    in_columns = to == "text" and getattr(records.options, "more_columns", dict)()
     if (to in TIMED or in_columns) and (choices.get("n_best") or 1) > 1:
         raise S2SError(f"--to {to} holds the best output alone; for --n-best, give --to jsonl")
     if shard.count > 1 and records.details.get("context") == "running":
@@ -213,7 +213,7 @@ def _plan(
 
 
 def records_class(model: Model) -> type[Records]:
-    if speaks(model):
+    if model.speaks:
         from s2s.stages.records_speech import SpeechRecords
 
         return SpeechRecords

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from s2s.audio.write import holds_samples, wav_bytes
 from s2s.errors import S2SError
 from s2s.schema import AUDIO, CORPUS, DURATION, ID, OUTPUT, TEXT, schema_for
 from s2s.stages.decode_files import Names, audio_files, text_files, unicode_name
@@ -90,7 +92,7 @@ class Input:
         return {"normalizer": "spoken-en"} if is_english(texts) else {}
 
     def blocks(self, shard: Shard) -> Iterator[tuple[pa.RecordBatch, Block]]:
-        rows = SPEECH_ROWS if speaks(self.model) else BLOCK_ROWS
+        rows = SPEECH_ROWS if self.model.speaks else BLOCK_ROWS
         for batch, numbers in in_shard(self.batches(), shard, rows):
             yield batch, self.block(batch, numbers)
 
@@ -166,10 +168,6 @@ def open_dataset(model: Model, data: PathLike | None) -> Artifact:
     return dataset
 
 
-def speaks(model: Model) -> bool:
-    return model.task.schema.reference == AUDIO
-
-
 def _is_read_aloud(model: Model, rows: Artifact) -> bool:
     """Whether a recogniser is given a voice's dataset, or its speech."""
     tasks = model.task.name, rows.manifest.task
@@ -178,14 +176,10 @@ def _is_read_aloud(model: Model, rows: Artifact) -> bool:
 
 def _as_recordings(spoken: pa.RecordBatch) -> pa.RecordBatch:
     """A voice's hypotheses as a dataset. Silence stands for no speech, so its words are errors."""
-    import numpy as np
-
-    from s2s.audio.write import wav_bytes
-
     silence = wav_bytes(np.zeros(_SILENCE[0]), _SILENCE[1])
     rows = {name: spoken[name] for name in spoken.schema.names}
     wavs, seconds = rows.pop(OUTPUT), rows.pop(OUTPUT_DURATION)
-    heard = [wav.as_py() if it.as_py() else silence for wav, it in zip(wavs, seconds, strict=True)]
+    heard = [wav if holds_samples(wav) else silence for wav in wavs.to_pylist()]
     return pa.record_batch(rows | {AUDIO: pa.array(heard, wavs.type), DURATION: seconds})
 
 

@@ -87,13 +87,21 @@ class Model:
         """Whether an input is audio: a path, a file's bytes, or `(samples, rate)`."""
         return self.task.schema.input == AUDIO
 
-    @overload
-    def decode(self, inputs: "Sound", **options: Any) -> str: ...
-    @overload
-    def decode(self, inputs: list[Any], **options: Any) -> list[str]: ...
+    @property
+    def speaks(self) -> bool:
+        """Whether an output is audio."""
+        return self.task.schema.reference == AUDIO
 
-    def decode(self, inputs: Any, **options: Any) -> str | list[str]:
-        """The output for one input, or the outputs for a list, which is much faster."""
+    @overload
+    def decode(self, inputs: "Sound", **options: Any) -> Any: ...
+    @overload
+    def decode(self, inputs: list[Any], **options: Any) -> list[Any]: ...
+
+    def decode(self, inputs: Any, **options: Any) -> Any:
+        """The output for one input, or the outputs for a list, which is much faster.
+
+        An output is a string, or from a voice `Speech`, which has `samples` and `save`.
+        """
         for name in ("n_best", "confidence", "alignments", "times", "lattice"):
             if (options.get(name) or 0) > (name == "n_best"):
                 raise S2SError(f"`decode` returns text alone; for {name}, call `search`")
@@ -103,7 +111,8 @@ class Model:
             if error := getattr(output, "error", None):
                 name = str(given) if isinstance(given, str | os.PathLike) else f"input {number}"
                 raise S2SError(f"{name[:200]}: {error}")
-        return outputs[0].text if single else [output.text for output in outputs]
+        found = outputs if self.speaks else [output.text for output in outputs]
+        return found[0] if single else found
 
     __call__ = decode
 

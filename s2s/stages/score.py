@@ -100,12 +100,13 @@ def score(
         systems = [side.name for side in panel.systems] + ([saved.file.name] if saved else [])
         if save_baseline is not None and (scored := len(systems) - compared) > 1:
             raise S2SError(f"--save-baseline takes one system, and there are {scored}")
-        if panel.systems[0].context and (lowercase or confusions):
+        if (held := panel.systems[0].holds) != "text" and (lowercase or confusions):
             option = "--lowercase" if lowercase else "--confusions"
-            raise S2SError(f"{systems[0]}: holds probabilities, not output; leave out {option}")
+            what = "probabilities, not output" if held == "likelihood" else "speech, not text"
+            raise S2SError(f"{systems[0]}: holds {what}; leave out {option}")
         confusions = ON_A_PAGE if confusions is None else confusions
         columns = column_names(by)
-        normalize = usual_normalizer(panel.task) if normalize is None else normalize
+        normalize = _usual_normalizer(panel) if normalize is None else normalize
         unit = resample_by and column_names([resample_by])[0]
         survey = Survey(panel, target_lang, columns, unit, normalize, lowercase)
         labels = frozenset(survey.labels)
@@ -153,9 +154,16 @@ def _check_options(gates: Sequence[Gate], counts: Sequence[int]) -> None:
         raise S2SError(f"--examples and --confusions take from 0 to {MAX_EXAMPLES:,}")
 
 
+def _usual_normalizer(panel: Panel) -> str:
+    """`decode` names one where a recogniser has heard a voice."""
+    artifacts = (side.artifact for side in panel.systems if side.artifact)
+    named = (artifact.manifest.details.get("normalizer") for artifact in artifacts)
+    return next(filter(None, named), usual_normalizer(panel.task))
+
+
 def _default_metrics(panel: Panel, survey: Survey) -> list[str]:
     by_character = any(script.by_character for script in survey.scripts.values())
-    if panel.task in ("classify", "tag"):
+    if panel.task in ("classify", "tag", "tts"):
         return list(panel.schema.metrics)
     if panel.task == "asr":
         return ["cer"] if by_character else list(panel.schema.metrics)
@@ -166,14 +174,14 @@ def _default_metrics(panel: Panel, survey: Survey) -> list[str]:
 
 def _measures(names: list[str], panel: Panel, settings: dict[str, Settings]) -> dict[str, Measure]:
     first, own = panel.systems[0], next(iter(settings.values()))
-    reads = "likelihood" if first.context else "text"
+    reads = first.holds
     for name in names:
         if METRICS[name].reads != reads:
             usable = ", ".join(key for key, kind in METRICS.items() if kind.reads == reads)
             raise S2SError(f"{first.name}: holds no {METRICS[name].reads} for {name}; use {usable}")
     measures = {name: Measure(name, settings) for name in names}
     built = [metric for measure in measures.values() for metric in measure.metrics.values()]
-    usual = Settings(own.script, normalizer=usual_normalizer(panel.task))
+    usual = Settings(own.script, normalizer=_usual_normalizer(panel))
     if (own.normalizer, own.aligner) != (usual.normalizer, usual.aligner) and not any(
         isinstance(metric, WordErrorRate) for metric in built
     ):

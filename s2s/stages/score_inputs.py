@@ -167,13 +167,17 @@ def _whole(sources: Sequence[_Source], stack: ExitStack, gated: bool) -> dict[st
 def _check_kinds(systems: Sequence[Segments], references: Sequence[Segments]) -> None:
     first = systems[0]
     for side in systems:
-        if side.context != first.context:
-            kinds = [f"context:{s.context}" if s.context else "decoded text" for s in (first, side)]
+        if (side.context, side.holds) != (first.context, first.holds):
+            kinds = [
+                f"context:{s.context}" if s.context else f"decoded {s.holds}" for s in (first, side)
+            ]
             raise S2SError(
                 f"{first.name} holds {kinds[0]} and {side.name} {kinds[1]}, so they do not "
                 "compare; decode both in the same way"
             )
     if references and first.context:
         raise S2SError(f"{first.name}: holds the text that the model scored; leave out --ref")
+    if references and first.holds == "speech":
+        raise S2SError(f"{first.name}: holds the recordings to compare with; leave out --ref")
     if not references and not any(side.references for side in systems):
         raise S2SError(f"{first.name}: holds no references; give them with --ref")

@@ -27,7 +27,7 @@ _NO = re.compile(r"(\b[Nn]o\.\S*)")
 """They would say "number"."""
 _MONTHS = "January|February|March|April|May|June|July|August|September|October|November|December"
 
-_TITLES = {
+TITLES = {
     **{"mr": "mister", "mrs": "missus", "ms": "miz", "dr": "doctor", "prof": "professor"},
     **{"rev": "reverend", "hon": "honorable", "capt": "captain", "lt": "lieutenant"},
     **{"col": "colonel", "gen": "general", "maj": "major", "sgt": "sergeant", "gov": "governor"},
@@ -120,7 +120,7 @@ def _date(match: re.Match[str]) -> str:
 
 
 def _title(match: re.Match[str]) -> str:
-    return _TITLES[match[1].lower()]
+    return TITLES[match[1].lower()]
 
 
 def _phrase(match: re.Match[str]) -> str:
@@ -136,7 +136,7 @@ _BEFORE_THE_GRAMMARS: list[tuple[re.Pattern[str], Any]] = [
     (re.compile(rf"\b([A-Z][a-z]+) (?=[IVX]{{2}})({_NUMERALS.replace(' ', '|')})\b"), _numeral),
     (re.compile(rf"\b({_MONTHS}) ([12]?\d|3[01])\b(?![.,:]\d)"), _date),
     (re.compile(r"\b[Nn]o\. ?(?=\d)"), "number "),
-    (re.compile(rf"\b(?=[A-Z])((?i:{'|'.join(_TITLES)}))\.(?= [A-Z])"), _title),
+    (re.compile(rf"\b(?=[A-Z])((?i:{'|'.join(TITLES)}))\.(?= [A-Z])"), _title),
     (re.compile(r"\b(Mrs?|Dr)\b\.?"), _title),
     (re.compile(rf"\b({'|'.join(map(re.escape, _PHRASES))})\."), _phrase),
     (re.compile(r"(?<=\d) ?([ap])\.m\.(?=,| [a-z])"), r" \1m"),

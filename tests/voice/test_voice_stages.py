@@ -140,6 +140,10 @@ def test_hypotheses_hold_the_speech_and_are_scored(run, voice):
     assert 1 < report["mcd"] < 40
     shards = [api.decode(run, shard=(n, 2), precision="fp32") for n in (0, 1)]
     assert api.score(shards)[0]["mcd"] == pytest.approx(report["mcd"], rel=1e-2)
+    usual, faster = (api.decode(run, split="train", rate=it, precision="fp32") for it in (1, 2))
+    api.score(usual, save_baseline="saved")
+    both = [api.score(faster, baseline=it, examples=1)[0] for it in (usual, "saved")]
+    assert both[0].scores["mcd"].baseline == both[1].scores["mcd"].baseline
     with pytest.raises(S2SError, match="use mcd"):
         api.score(hypotheses, metrics=["wer"])
 
