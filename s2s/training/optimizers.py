@@ -96,9 +96,8 @@ class Optimizer(torch.optim.Optimizer):
         config = self.config
         excess = self._scale * (max(norm / config.clip_norm, 1) if config.clip_norm else 1)
         for group in self.param_groups:
-            step = Step(
-                config, self._rate * group["multiple"], group["decay"], self._number, excess
-            )
+            rate, alone = self._rate * group["multiple"], self._group.size == 1
+            step = Step(config, rate, group["decay"], self._number, excess, owns_gradient=alone)
             weights = [weight for weight in group["params"] if weight not in self._others_tensors]
             gradients = [self._gradient(w, group.get("penalty", 0), step) for w in weights]
             if group["muon"]:

@@ -22,6 +22,8 @@ class Step:
     """From 1. Skipped steps do not count."""
     excess: float
     """What the gradient must be divided by, to undo a loss scale and to clip it."""
+    owns_gradient: bool = False
+    """Whether a rule may write to it, as no other process reads it."""
 
     def gradient(self, weight: Tensor, gradient: Tensor) -> Tensor:
         """A new tensor, with the decay as an L2 penalty."""
@@ -43,8 +45,12 @@ def apply_adamw(
 
 
 def _adamw_scaled(weight: Tensor, gradient: Tensor, moments: Moments, step: Step) -> None:
-    # torch's own `grad_scale` writes to the gradient, which other processes may share.
-    apply_adamw(weight, gradient if step.excess == 1 else gradient / step.excess, moments, step)
+    if step.excess == 1:
+        apply_adamw(weight, gradient, moments, step)
+    elif step.owns_gradient:  # This saves a pass over memory, but writes to the gradient.
+        apply_adamw(weight, gradient, moments, step, grad_scale=weight.new_full((), step.excess))
+    else:
+        apply_adamw(weight, gradient / step.excess, moments, step)
 
 
 def _adam(weight: Tensor, gradient: Tensor, moments: Moments, step: Step) -> None:
