@@ -1,6 +1,7 @@
 """What classification and tagging ask of a network that reads text."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from s2s.models.network import Network
 from s2s.ops import Packed
+from s2s.ops.packed import moved
 from s2s.store.settings import Settings
 
 
@@ -44,6 +46,9 @@ class TextEncoder(Network, ABC):
         edges = torch.zeros(labels + 1, 1, labels + 1)  # No matrix, which Muon would take it for.
         self.transitions = nn.Parameter(edges) if self.config.crf else None
 
+    def spell(self, pieces: Sequence[str]) -> None:
+        """Shows a new network the text of each token."""
+
     @abstractmethod
     def states(self, tokens: Packed) -> Tensor:
         """[tokens, width]: each token in its context, for tagging."""
@@ -51,3 +56,9 @@ class TextEncoder(Network, ABC):
     @abstractmethod
     def summaries(self, tokens: Packed, segments: Tensor | None) -> Tensor:
         """[sequences, width], for classifying. No `segments` means all 0."""
+
+
+def pooled(rows: Tensor, sequences: Packed, how: str) -> Tensor:
+    """The "max", "mean" or "sum" of each sequence's rows."""
+    offsets = moved(sequences.offsets, rows.device)
+    return torch.segment_reduce(rows, how, offsets=offsets, unsafe=True)

@@ -57,7 +57,9 @@ class EncoderTask(NetworkTask):
     def create(cls, dataset: Artifact, preset: str, shape: Mapping[str, Any]) -> Self:
         if "labels" in shape:
             raise S2SError("model.labels comes from the data; leave it out")
-        return cls(**cls.new_parts(dataset, preset, {**cls.usual_head, **shape}))
+        task = cls(**cls.new_parts(dataset, preset, {**cls.usual_head, **shape}))
+        task.network.spell([it.decode(errors="replace") for it in task.tokenizer.spellings()])
+        return task
 
     @classmethod
     def load(cls, model: Artifact) -> Self:

@@ -7,10 +7,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from s2s import ops
-from s2s.models.encoder import TextEncoder
 from s2s.models.rnn.cells import Cell, read_each_way
 from s2s.models.rnn.steps import Steps
-from s2s.models.text.layers import EmbeddingConfig, Embeddings, pooled
+from s2s.models.text.embeddings import EmbeddingConfig
+from s2s.models.text.small import SmallEncoder
 from s2s.ops import Packed
 from s2s.ops.recurrence import CellKind
 
@@ -24,30 +24,25 @@ class BiLstmConfig(EmbeddingConfig):
     """The size of the state in each direction."""
 
 
-class BiLstm(TextEncoder):
+class BiLstm(SmallEncoder):
     Config = BiLstmConfig
     presets: ClassVar = {"bilstm": {"width": 128, "layers": 1, "hidden": 128}}
 
     def __init__(self, config: BiLstmConfig, vocab_size: int) -> None:
-        super().__init__(config, vocab_size)
-        self.embeddings = Embeddings(config, vocab_size)
+        super().__init__(config, vocab_size, 2 * config.hidden)
         sizes = [config.width] + [2 * config.hidden] * (config.layers - 1)
         self.layers: Any = nn.ModuleList(
             nn.ModuleList(Cell(config.cell, config.hidden, inputs=size) for _ in range(2))
             for size in sizes
         )
-        self.set_head(2 * config.hidden)
 
-    def states(self, tokens: Packed, segments: Tensor | None = None) -> Tensor:
-        x = self.embeddings(tokens, segments, self.dropout_now)
-        ways = [Steps.of(tokens, backwards) for backwards in (False, True)]
+    def context(self, embedded: Packed) -> Tensor:
+        x = embedded.values
+        ways = [Steps.of(embedded, backwards) for backwards in (False, True)]
         for number, cells in enumerate(self.layers):
             y = torch.cat(read_each_way(cells, ways, x), dim=1)
             x = x + ops.active().dropout(y, self.dropout_now) if number else y
         return x
-
-    def summaries(self, tokens: Packed, segments: Tensor | None) -> Tensor:
-        return pooled(self.states(tokens, segments), tokens, "max")
 
     def stacked_weights(self) -> dict[Tensor, int]:
         cells = [cell for both in self.layers for cell in both]

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from s2s import ops
 from s2s.errors import unknown_name
 from s2s.models import FAMILIES
-from s2s.models.encoder import EncoderConfig, TextEncoder
+from s2s.models.encoder import EncoderConfig, TextEncoder, pooled
 from s2s.models.seq2seq import Seq2Seq
-from s2s.models.text.layers import pooled
 from s2s.ops import Packed
 from s2s.ops.packed import moved
 
