@@ -1,7 +1,10 @@
 """How much memory this process has needed."""
 
+import re
 import resource
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import torch
 
@@ -10,6 +13,9 @@ from s2s.bench.result import Measure
 
 def peak_memory_mb() -> float:
     """The most that was ever resident."""
+    with suppress(OSError):  # On Linux, `ru_maxrss` starts from that of the parent process.
+        if peak := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
+            return int(peak[1]) / 1024
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from s2s.cli.bench_backbone import backbone
 from s2s.cli.bench_report import Report, reported
 from s2s.cli.bench_serve import serve
 from s2s.cli.options import (
@@ -30,6 +31,7 @@ def bench() -> None:
     """Measure speed on your data and hardware."""
 
 
+bench.add_command(backbone)
 bench.add_command(serve)
 
 

@@ -3,7 +3,7 @@
 import functools
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Report = tuple["Result", list[tuple[str, str]]]
+Report = tuple["Result", Sequence[Sequence[str]]]
 """A result, and its table for people."""
 
 BLUNT_PERCENT = 50
