@@ -3,92 +3,14 @@
 import json
 
 import pytest
-import tokenizers
 import torch
 import transformers
-from convert.conftest import POSITIONS, merges, sentences
 from convert.encoders import compare_encoder, load_encoder
+from convert.tiny_encoders import FAMILIES, HEADS, LABELS, save_encoder
 
 import s2s
 from s2s.errors import S2SError
 from s2s.ops import Packed
-
-_SHAPE = {"max_position_embeddings": POSITIONS, "initializer_range": 0.3}
-_BERT = _SHAPE | {
-    "hidden_size": 16,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 2,
-    "intermediate_size": 24,
-}
-_BART = {"d_model": 16, "init_std": 0.3, "max_position_embeddings": POSITIONS} | {
-    f"{stack}_{key}": size
-    for stack in ("encoder", "decoder")
-    for key, size in {"layers": 2, "attention_heads": 2, "ffn_dim": 24}.items()
-}
-
-
-def word_pieces(folder):
-    learner = tokenizers.BertWordPieceTokenizer()
-    learner.train_from_iterator([*sentences(200), "[ ] 狗"] * 2, 90, show_progress=False)
-    learner.save_model(str(folder))
-    return learner.get_vocab_size()
-
-
-def byte_pieces(folder):
-    return merges(folder, ["<s>", "<pad>", "</s>", "<unk>"], "<mask>")
-
-
-def unigram(kind, *special):
-    def write(folder):
-        pieces = [*special, "▁the", "▁dog", "▁", *sorted(set("".join(sentences(200))) - {" "})]
-        kind(vocab=[(piece, -1.0) for piece in pieces]).save_pretrained(folder)
-        return len(pieces)
-
-    return write
-
-
-FAMILIES = {
-    "bert": (word_pieces, _BERT),
-    "distilbert": (
-        word_pieces,
-        _SHAPE | {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24},
-    ),
-    "electra": (word_pieces, _BERT | {"embedding_size": 8}),
-    "roberta": (byte_pieces, _BERT),
-    "xlm-roberta": (
-        unigram(transformers.XLMRobertaTokenizer, "<s>", "<pad>", "</s>", "<unk>", "<mask>"),
-        _BERT | {"type_vocab_size": 1},
-    ),
-    "albert": (
-        unigram(transformers.AlbertTokenizer, "<pad>", "<unk>", "[CLS]", "[SEP]", "[MASK]"),
-        _BERT | {"embedding_size": 8},
-    ),
-    "bart": (byte_pieces, _BART),
-}
-HEADS = {
-    "classify": transformers.AutoModelForSequenceClassification,
-    "tag": transformers.AutoModelForTokenClassification,
-    "masked": transformers.AutoModelForMaskedLM,
-}
-LABELS = ["O", "B-X", "I-X"]
-
-
-@pytest.fixture
-def encoder(tmp_path):
-    def folder_of(family, head="classify"):
-        (folder := tmp_path / f"{family}-{head}").mkdir()
-        write_tokenizer, shape = FAMILIES[family]
-        config = transformers.AutoConfig.for_model(
-            family, vocab_size=write_tokenizer(folder), id2label=dict(enumerate(LABELS)), **shape
-        )
-        torch.manual_seed(0)
-        model = HEADS[head].from_config(config)
-        for tensor in model.parameters():
-            tensor.data += 0.2 * torch.randn_like(tensor) * (tensor.ndim == 1)
-        model.save_pretrained(folder)
-        return folder
-
-    return folder_of
 
 
 @pytest.mark.parametrize(
@@ -100,8 +22,8 @@ def encoder(tmp_path):
         if family != "bart" or head == "classify"
     ],
 )
-def test_an_encoder_matches_transformers(family, head, encoder, texts):
-    folder = encoder(family, head)
+def test_an_encoder_matches_transformers(family, head, tmp_path, texts):
+    folder = save_encoder(tmp_path, family, head)
     short = sorted(texts, key=len)[:3]
     compare_encoder(folder, [*short, "The Dóg 狗"])
     model = s2s.convert(folder)
@@ -111,16 +33,16 @@ def test_an_encoder_matches_transformers(family, head, encoder, texts):
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "albert"])
-def test_text_never_becomes_a_control_token(family, encoder):
-    tokenizer = load_encoder(encoder(family))[1]
+def test_text_never_becomes_a_control_token(family, tmp_path):
+    tokenizer = load_encoder(save_encoder(tmp_path, family))[1]
     conventions = tokenizer.conventions
     [ids] = tokenizer.encode(["[CLS] a [SEP] dog </s> <s>"])
     assert not {*ids} & {*conventions.source_start, *conventions.source_end}
     assert all(tokenizer.encode_words([["\u200b", "dog"]])[0])
 
 
-def test_gradients_match_transformers_though_the_last_layer_skips_rows(encoder):
-    folder, rows = encoder("albert"), [[2, 5, 9, 12, 3], [2, 7, 3]]
+def test_gradients_match_transformers_though_the_last_layer_skips_rows(tmp_path):
+    folder, rows = save_encoder(tmp_path, "albert"), [[2, 5, 9, 12, 3], [2, 7, 3]]
     ours, theirs = load_encoder(folder)[0], HEADS["classify"].from_pretrained(folder)
     tokens = Packed.of(rows)
     ours.output(ours.summaries(tokens, torch.zeros_like(tokens.values))).square().sum().backward()
@@ -142,7 +64,15 @@ def test_gradients_match_transformers_though_the_last_layer_skips_rows(encoder):
         ({"architectures": ["BertModel"]}, "no place for"),
     ],
 )
-def test_what_would_be_wrong_is_refused(setting, message, encoder, edit):
-    edit((folder := encoder("bert")) / "config.json", **setting)
+def test_what_would_be_wrong_is_refused(setting, message, tmp_path, edit):
+    edit((folder := save_encoder(tmp_path, "bert")) / "config.json", **setting)
     with pytest.raises(S2SError, match=message):
         s2s.convert(folder)
+
+
+def test_an_import_decodes_and_is_not_exported(tmp_path, texts):
+    folder, text = save_encoder(tmp_path, "bert"), min(texts, key=len)
+    [expected] = transformers.pipeline("text-classification", str(folder), device="cpu")(text)
+    assert s2s.load(folder, precision="fp32").decode([text]) == [expected["label"]]
+    with pytest.raises(S2SError, match="those that write text"):
+        s2s.convert(folder, to="onnx")

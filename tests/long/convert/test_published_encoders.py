@@ -5,7 +5,9 @@ import shutil
 import pytest
 from convert.encoders import compare_encoder
 
+import s2s
 from s2s.convert.hub import HubSource, Unreachable
+from s2s.store.lines import read_lines
 
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 NAMES = [
@@ -40,3 +42,14 @@ def reachable(name):
 def test_a_published_encoder_matches_transformers(name, record_property, tmp_path):
     record_property("largest difference", compare_encoder(reachable(name), TEXTS))
     shutil.rmtree(tmp_path / "cache")
+
+
+@pytest.mark.parametrize(("precision", "most_lost"), [("fp32", 0), ("auto", 0.5), ("int8", 0.5)])
+def test_the_sentiment_model_keeps_its_accuracy(precision, most_lost, data):
+    lines = list(read_lines(data / "sst2/glue/dev.tsv.xz"))[1:]
+    texts, ids = zip(*(line.split("\t") for line in lines), strict=True)
+    found = s2s.load(reachable(SENTIMENT), precision=precision).decode(list(texts))
+    right = sum(
+        label == ("NEGATIVE", "POSITIVE")[int(id_)] for label, id_ in zip(found, ids, strict=True)
+    )
+    assert right >= 794 - most_lost / 100 * len(texts)  # transformers gets 794 of the 872 right.
