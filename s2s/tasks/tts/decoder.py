@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from s2s.audio.decoding import Unreadable
 from s2s.audio.mel import SILENCE, MelSettings
 from s2s.errors import S2SError, unknown_name
 from s2s.models.voice.voice import GriffinLim, Spoken, Vocoder
@@ -41,14 +42,19 @@ class SpeechDecoder:
     def __init__(self, task: "Synthesis", options: SpeechOptions) -> None:
         self.options, self._task, voice = options, task, task.network
         if options.speaker is not None and options.speaker not in task.speakers:
-            raise unknown_name("speaker", options.speaker, task.speakers)
+            if task.speakers == [""]:
+                raise S2SError("this voice has one speaker, with no name; leave out --speaker")
+            raise unknown_name("speaker", options.speaker, filter(None, task.speakers))
         if options.rate != 1 and not voice.takes_rate:
             raise S2SError(f"--rate does not apply to a {task.family} model, which sets its own")
         self._style: Tensor | None = None
         if options.style is not None:
             if not voice.takes_style:
                 raise S2SError("--style is for a voice with style tokens, and this has none")
-            self._style = task.mel(task.mel.read(options.style)).to(task.device)
+            try:
+                self._style = task.mel(task.mel.read(options.style)).to(task.device)
+            except Unreadable as error:
+                raise S2SError(f"the clip for --style: {error}") from None
         self._vocoder = _vocoder(options.vocoder, task.mel.settings, task.device)
         self._unread: dict[str, None] = {}
         self._strangers: set[str] = set()
@@ -81,6 +87,7 @@ class SpeechDecoder:
             )  # fmt: skip
 
     def _ids(self, texts: Sequence[str]) -> list[list[int]]:
+        """What cannot be read is left out, and noted."""
         spelt = self._task.tokenizer.spell(texts)
         self._unread |= dict.fromkeys(lost for each in spelt for lost in each.unknown)
         return [each.ids for each in spelt]

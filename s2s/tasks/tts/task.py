@@ -82,6 +82,8 @@ class Synthesis(NetworkTask):
             raise S2SError(
                 f"{unused[0]} is for a model that hears; a voice learns clips as they are"
             )
+        if config.label_smoothing:
+            raise S2SError("label_smoothing does nothing for a voice; leave it out")
         spoken = train.group_by("speaker").aggregate([(DURATION, "sum")])
         order = [(f"{DURATION}_sum", "descending"), ("speaker", "ascending")]
         names = [name or "" for name in spoken.sort_by(order)["speaker"].to_pylist()]
