@@ -106,9 +106,9 @@ class Validator:
         scores = {LOSS: sum(losses) / sum(counts)}
         if not math.isfinite(scores[LOSS]):
             raise Diverged("its validation loss is not finite")
-        if not isinstance(task, Decoding):
+        if task.schema.scores_input:
             scores[TOKEN_PERPLEXITY] = math.exp(min(scores[LOSS], 100))
-        elif (metric := self._config.valid_metric) != LOSS:
+        elif isinstance(task, Decoding) and (metric := self._config.valid_metric) != LOSS:
             schema = task.schema
             language = rows[schema.language][0].as_py() if schema.language else None
             references = rows[schema.reference].to_pylist()
