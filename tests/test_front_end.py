@@ -71,6 +71,12 @@ def test_what_cannot_be_said_is_reported_and_left_out(phonemes):
     assert "f" in learn_front_end(["nine"], language="en").unknown_characters("five")
 
 
+def test_no_text_is_too_long_for_the_phonemiser(phonemes):
+    one = len(phonemes.encode(["dog"])[0])
+    assert len(phonemes.encode(["dog " * 1000])[0]) == 1000 * (one + 1) - 1
+    assert min(map(len, phonemes.encode(["a." * 2000, "A. " * 2000, "x" * 2000]))) >= 2000
+
+
 def test_another_language_is_never_read_as_english():
     characters = learn_front_end(GERMAN)
     assert characters.decode(characters.encode(["Dr. Äpfel 9"])) == ["dr. äpfel "]

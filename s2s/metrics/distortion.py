@@ -41,7 +41,7 @@ class MelCepstralDistortion:
             real = read_audio(reference)
             clips = [read_audio(output) if holds_samples(output) else (np.zeros(1), real[1]), real]
             highest = min(HIGHEST_HZ, *(rate / 2 for _, rate in clips))
-            rows.append(warp(*(cepstra(*clip, highest) for clip in clips)))
+            rows.append(warp(*(cepstra(samples, rate, highest) for samples, rate in clips)))
         return np.array(rows)
 
     def score(self, totals: Array) -> Array:

@@ -93,7 +93,7 @@ class Symptoms:
         counted = {
             _CASE: not lowercase and normalized("A") == "A",
             _PUNCTUATED: normalized(".") == ".",
-            _DIGITS: task == "asr",
+            _DIGITS: task == "asr" and normalizer != "spoken-en",
         }
         self._symptoms = (
             [] if task in ("tag", "tts") else [*_SYMPTOMS, *filter(counted.get, counted)]

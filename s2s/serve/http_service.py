@@ -31,7 +31,7 @@ async def _decode(request: web.Request) -> web.Response:
     form = request.content_type == "application/x-www-form-urlencoded"  # As `curl -d` labels it.
     if request.content_type != "application/json" and not (form and content.startswith(b"{")):
         text = kserve.as_text(content).removesuffix("\n").removesuffix("\r")
-        return respond(*await kserve.decode_texts(gateway, route, [text], choices))
+        return respond(*await kserve.decode_texts(gateway, route, [text], choices, file=True))
     given = (body := json_object(content)).pop("input", None)
     texts = [given] if isinstance(given, str) else given
     if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):

@@ -136,10 +136,13 @@ def as_tensors(answer: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 async def decode_texts(
-    gateway: Gateway, route: Route, texts: list[str], choices: Mapping[str, Any]
+    gateway: Gateway, route: Route, texts: list[str], choices: Mapping[str, Any], file: bool = False
 ) -> list[dict[str, Any]]:
-    """A text of several lines gives as many, with each one's own record under "lines"."""
-    if route.card.speakers is not None:  # A voice reads on from one line to the next.
+    """A text of several lines gives as many, with each one's own record under "lines".
+
+    A voice reads on from line to line. A label is for a whole text, unless that is a `file`.
+    """
+    if route.card.speakers is not None or (route.card.task in ("classify", "tag") and not file):
         return await gateway.decode(route, texts, choices)
     most = gateway.settings.max_queue  # A text with more line ends than this is refused.
     parted = [_LINE_END.split(text, maxsplit=most) for text in texts]

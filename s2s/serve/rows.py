@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 Group = tuple[tuple[str, Any], ...]
 
+_OTHER_WAYS = {"score": True, "pairs": False, "split_words": True}
+
 
 class Request(Job):
     def __init__(self, whole: Whole, answer: Answer) -> None:
@@ -45,15 +47,16 @@ class Rows:
         self.choices = frozenset(known & Choices.model_fields.keys())
 
     def warm(self) -> None:
-        """Some models must be told a language, and some can only score."""
+        """Some models must be told a language or the form of their input, and some only score."""
         model = self._model
         self._decoder(())  # The server's own options must be sound.
         given: list[Any] = [(noise(8000), 8000)] if model.hears else ["a b", "c"]
         given += ["1"] * model.speaks  # The grammars for numbers are loaded at the first.
-        languages = [pair[-1] for pair in read_config(model.artifact).get("pairs", ())]
+        pairs = read_config(model.artifact).get("pairs", ()) if model.task.schema.language else ()
+        languages = [pair[-1] for pair in pairs]
         ways: list[Group] = [(), *((("target_lang", it),) for it in languages[:1])]
         errors = []
-        for group in [*ways, (("score", True),)]:
+        for group in [*ways, *((way,) for way in _OTHER_WAYS.items())]:
             try:
                 self._outputs(group, given, range(len(given)))
                 return

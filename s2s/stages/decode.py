@@ -201,7 +201,9 @@ def _plan(
     scoring = given or bool(choices.get("context") if score is None else score)
     decoder = model.decoder(choices, scoring)
     records = kind(schema, decoder.options, scoring)
-    in_columns = to == "text" and getattr(records.options, "more_columns", dict)()
+    in_columns = (
+        to == "text" and hasattr(own := records.options, "more_columns") and own.more_columns()
+    )
     if (to in TIMED or in_columns) and (choices.get("n_best") or 1) > 1:
         raise S2SError(f"--to {to} holds the best output alone; for --n-best, give --to jsonl")
     if shard.count > 1 and records.details.get("context") == "running":

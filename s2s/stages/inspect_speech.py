@@ -72,7 +72,7 @@ def _figures(row: dict[str, Any], speech: Any) -> Iterator[Content]:
 
 def _sound(name: str, samples: np.ndarray, rate: int) -> Content:
     """Its spectrogram is of the samples, so it shows the vocoder's work too."""
-    frames = mel_of(MelSettings(sample_rate=rate))(torch.from_numpy(samples)).numpy()
+    frames = mel_of(MelSettings.parse({"sample_rate": rate}))(torch.from_numpy(samples)).numpy()
     return element(
         "figure",
         element("figcaption", f"{name}, {len(samples) / rate:.1f} s"),

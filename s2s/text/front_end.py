@@ -67,7 +67,8 @@ class _Units:
 
     def spell(self, text: str) -> Spelt:
         units, unknown = self.cut(text)
-        ids, dropped, sounds = [], [], False
+        ids: list[int] = []
+        dropped, sounds = list[str](), False
         for unit in units:
             found = self._stand_in(unit)
             silent = unit == " " or (_is_mark(unit) and unit not in _READ_OUT)

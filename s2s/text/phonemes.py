@@ -3,6 +3,7 @@
 import ctypes
 import re
 from functools import cache
+from textwrap import wrap
 from threading import Lock
 
 from s2s.errors import S2SError
@@ -14,6 +15,9 @@ STRESSES = "ˈˌ"
 _SYNCHRONOUS, _DONT_EXIT, _UTF8, _IPA = 2, 0x8000, 1, 2
 _BETWEEN = "_"
 _VOICES = {"en": "en-us"}
+# Its buffers are fixed. A longer clause loses its end, and a.b.c. at length overruns one.
+_LONGEST_WORD, _LONGEST_CLAUSE = 40, 300
+_DOTTED = re.compile(r"((?:\w\s*\.\s*){8})")
 _CHANGE_OF_LANGUAGE = re.compile(r"\([a-z-]+\)")
 
 
@@ -51,7 +55,10 @@ def phonemes_of(text: str, language: str) -> list[list[str]]:
     >>> phonemes_of("hi there", "en")
     [['h', 'ˈaɪ'], ['ð', 'ˈɛɹ']]
     """
+    text = " ".join(re.findall(rf"\S{{1,{_LONGEST_WORD}}}", text))
+    clauses = [part for each in _DOTTED.split(text) for part in wrap(each, _LONGEST_CLAUSE)]
     with _lock:
-        said = _CHANGE_OF_LANGUAGE.sub("", _library().transcribe(text, language))
+        said = " ".join(_library().transcribe(clause, language) for clause in clauses)
+    said = _CHANGE_OF_LANGUAGE.sub("", said)
     words = (list(filter(None, word.split(_BETWEEN))) for word in said.split())
     return list(filter(None, words))
