@@ -76,3 +76,16 @@ def test_an_import_decodes_and_is_not_exported(tmp_path, texts):
     assert s2s.load(folder, precision="fp32").decode([text]) == [expected["label"]]
     with pytest.raises(S2SError, match="those that write text"):
         s2s.convert(folder, to="onnx")
+
+
+@pytest.mark.parametrize(("family", "head"), [("albert", "masked"), ("bart", "classify")])
+def test_fine_tuning_learns_new_labels(family, head, tmp_path):
+    folder, labels = save_encoder(tmp_path, family, head), {"the dog": "pet", "snow": "weather"}
+    table = tmp_path / "rows.csv"
+    table.write_text("text,label\n" + "".join(f"{a},{b}\n" for a, b in labels.items()) * 8)
+    dataset = s2s.prepare("classify", train=[table], valid=[table], test=[table])
+    settings = {"learning_rate": 0.01, "warmup_steps": 1, "dropout": 0}
+    run = s2s.train(
+        s2s.tokenize(dataset, like=folder), model=folder, settings=settings, max_steps=20
+    )
+    assert s2s.load(run).decode(list(labels)) == list(labels.values())
