@@ -80,13 +80,17 @@ def bench_backbone(
         shapes = list(
             product(dict.fromkeys(batch_sizes or [1, 8]), dict.fromkeys(lengths or [128]))
         )
-    systems = {name: _systems(name, hardware, peer) for name in map(os.fspath, models)}
+    names = [os.fspath(model) for model in models]
+    systems = {name: _systems(name, hardware, peer) for name in names}
     rows = []
-    for name, shape in product(systems, shapes):
+    for name, (batch_size, length) in product(systems, shapes):
         for system, (path, own_precision) in systems[name].items():
-            log.info("timing %s in %s, at %d x %d", name, system, *shape)
-            place = hardware.device.type, own_precision, threads
-            rows.append(_measure(name, Step(system, path, mode, *shape, passes, *place)))
+            log.info("timing %s in %s, at %d x %d", name, system, batch_size, length)
+            kind = hardware.device.type
+            step = Step(
+                system, path, mode, batch_size, length, passes, kind, own_precision, threads
+            )
+            rows.append(_measure(name, step))
     measures = {}
     for row in rows:
         if row.system == OURS and row.latency and row.memory:

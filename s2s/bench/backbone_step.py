@@ -44,7 +44,8 @@ class Step:
     def measure(self) -> tuple[list[float], float]:
         """The seconds of each pass after one to warm up, and the peak memory in MB."""
         hardware = Hardware.choose(self.device, self.precision, self.threads)
-        run, seconds = (self._ours if self.system == OURS else self._theirs)(hardware), []
+        run = (self._ours if self.system == OURS else self._theirs)(hardware)
+        seconds: list[float] = []
         with torch.set_grad_enabled(self.mode == "training"):
             while len(seconds) <= self.passes or sum(seconds[1:]) < self.passes * LEAST_SECONDS:
                 started = time.perf_counter()
@@ -62,7 +63,8 @@ class Step:
     def _ours(self, hardware: Hardware) -> Callable[[], None]:
         from s2s.tasks import load_task  # Here, or it would count in the peer's memory.
 
-        network: Any = load_task(open_model(self.model)).network.to(hardware.device)
+        task: Any = load_task(open_model(self.model))
+        network = task.network.to(hardware.device)
         is_encoder = isinstance(network, TextEncoder)
         longest = network.longest if is_encoder else network.longest_output(self.length)
         if longest is not None and self.length > longest:

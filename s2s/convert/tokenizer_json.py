@@ -144,7 +144,7 @@ def _from_word_pieces(source: Source, settings: Document) -> tuple[Json, list[Js
         role: token_text(settings.values.get(f"{role}_token")) or f"[{role.upper()}]"
         for role in ("pad", "unk", "cls", "sep", "mask")
     }
-    model = {"type": "WordPiece", "vocab": ids, "unk_token": names["unk"]}
+    model: Json = {"type": "WordPiece", "vocab": ids, "unk_token": names["unk"]}
     model |= {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
     frame = {role: [names[role], ids[names[role]]] for role in ("cls", "sep")}
     stored = {"model": model, "post_processor": {"type": "BertProcessing", **frame}}
