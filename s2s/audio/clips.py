@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from s2s.audio.features import Features
+from s2s.audio.mel import Mel
 from s2s.audio.read import read_audio
 from s2s.audio.resample import resample
 
@@ -15,7 +16,7 @@ again only an epoch later."""
 
 
 class Clips:
-    def __init__(self, features: Features, processes: int = 1) -> None:
+    def __init__(self, features: Features | Mel, processes: int = 1) -> None:
         self._features, self._room = features, KEPT_BYTES // processes
         self._kept: dict[tuple[bytes, float], Tensor] = {}
 

@@ -1,6 +1,5 @@
 """`tokenize` for text that has labels or tags. The task adds what goes round the pieces."""
 
-import logging
 from itertools import chain
 from typing import Any
 
@@ -14,10 +13,10 @@ from s2s.store.shards import read_batches, split_sizes
 from s2s.text.tokenizer import Tokenizer
 from s2s.text.vocabulary import train_tokenizer
 
-log = logging.getLogger(__name__)
-
 _LONGEST_USUAL_WORD = 15
 """Text with fewer spaces than one in so many characters is of a script that has none."""
+_VOCABULARY_FACTOR = 2.4
+"""Over the size for translation. No output layer grows with it, and whole words serve better."""
 
 
 def learn(
@@ -32,7 +31,7 @@ def learn(
     words = " ".join(texts).split()
     mean = sum(map(len, words)) / max(len(words), 1)
     by_character = mean < 1.05 or (mean > _LONGEST_USUAL_WORD and schema.reference != TAGS)
-    share = len(sample[0]) / split_sizes(dataset)["train"]
+    share = len(sample[0]) / split_sizes(dataset)["train"] / _VOCABULARY_FACTOR**2
     return train_tokenizer(texts, type or ("char" if by_character else "bpe"), size, share=share)
 
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from s2s import ops
 from s2s.errors import S2SError
 from s2s.models.encoder import TextEncoder
+from s2s.models.text.small import SmallEncoder
 from s2s.models.text.transfer import LmEncoder
 from s2s.schema import TEXT, TaskSchema, schema_for
 from s2s.search.workers import MIN_ROWS, together, worker_count
@@ -85,7 +86,21 @@ class EncoderTask(NetworkTask):
         return {name: getattr(self, name) for name in ("labels", *self.stored)}
 
     def defaults(self, train: Census, fine_tuning: bool, imported: bool) -> dict[str, Any]:
-        return {"label_smoothing": 0.0}
+        batch = self.usual_batch(train, imported)
+        fitted: dict[str, Any] = {"batch_tokens": batch, "label_smoothing": 0.0}
+        epoch = train.tokens // batch
+        if imported:  # Two or three epochs are enough, and each is slow.
+            every = min(max(epoch, 20), 1000)
+            return fitted | {"valid_every": every, "valid_rows": 1000, "patience": 2}
+        fitted |= {"valid_every": min(max(epoch, 50), 2000), "dropout_epochs": 0}
+        if not isinstance(self.network, SmallEncoder):
+            return fitted | {"dropout": 0.3}
+        # A fixed prior on the embeddings, against a loss that is a mean over the labels.
+        penalty = float(f"{min(11 / train.tokens, 2e-3):.0e}")
+        return fitted | {"dropout": 0.4, "embedding_penalty": penalty}
+
+    def usual_batch(self, train: Census, imported: bool) -> int:
+        raise NotImplementedError
 
     def unfit(self, rows: pa.RecordBatch) -> tuple[np.ndarray, str]:
         unlabelled = [not label for label in rows[self.schema.reference].to_pylist()]

@@ -26,7 +26,7 @@ class BiLstmConfig(EmbeddingConfig):
 
 class BiLstm(SmallEncoder):
     Config = BiLstmConfig
-    presets: ClassVar = {"bilstm": {"width": 128, "layers": 1, "hidden": 128}}
+    presets: ClassVar = {"bilstm": {"width": 64, "layers": 1, "hidden": 96}}
 
     def __init__(self, config: BiLstmConfig, vocab_size: int) -> None:
         super().__init__(config, vocab_size, 2 * config.hidden)

@@ -23,7 +23,7 @@ class CnnConfig(EmbeddingConfig):
 
 class Cnn(SmallEncoder):
     Config = CnnConfig
-    presets: ClassVar = {"cnn": {"width": 128, "kernels": [1, 3, 5], "filters": 128}}
+    presets: ClassVar = {"cnn": {"width": 32, "kernels": [2, 3], "filters": 64}}
 
     def __init__(self, config: CnnConfig, vocab_size: int) -> None:
         super().__init__(config, vocab_size, len(config.kernels) * config.filters)

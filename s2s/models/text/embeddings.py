@@ -17,14 +17,17 @@ _SPREAD = 2_654_435_761
 """A prime near 2^32 over the golden ratio (Knuth)."""
 _GRAM_SIZES = (3, 4, 5)
 _MOST_GRAMS = 32
+_GRAM_WEIGHT = 0.4
+_FIRST_SCALE = 0.2
+"""Of a token's own vector, so that a rare one adds little noise."""
 
 
 class EmbeddingConfig(EncoderConfig):
     width: int = Field(ge=1)
     """The size of the embeddings."""
-    bigrams: int = Field(0, ge=0)
+    bigrams: int = Field(65_521, ge=0)
     """How many embeddings the pairs of neighbouring tokens are hashed to."""
-    spellings: int = Field(0, ge=0)
+    spellings: int = Field(32_749, ge=0)
     """How many embeddings the runs of 3 to 5 characters in a token are hashed to."""
     word_dropout: float = Field(0.5, ge=0, le=1)
     """The rate for whole embeddings, as a multiple of `dropout`."""
@@ -50,7 +53,7 @@ class Embeddings(nn.Module):
             for rows in (config.bigrams, config.spellings)
         )
         self.second = nn.Parameter(torch.zeros(config.width))
-        self.tokens.weight.data *= 0.2
+        self.tokens.weight.data *= _FIRST_SCALE
         shape = vocab_size, _MOST_GRAMS if config.spellings else 0
         self.register_buffer("grams", torch.full(shape, -1, dtype=torch.int32))
 
@@ -79,7 +82,7 @@ class Embeddings(nn.Module):
         owners, columns = (self.grams[distinct] >= 0).nonzero(as_tuple=True)
         vectors = spellings(self.grams[distinct[owners], columns])
         sums = vectors.new_zeros(len(distinct), vectors.shape[1]).index_add(0, owners, vectors)
-        return (sums * 0.4).index_select(0, places)
+        return (sums * _GRAM_WEIGHT).index_select(0, places)
 
 
 def _grams(piece: str) -> list[str]:

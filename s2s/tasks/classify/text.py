@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -65,7 +65,7 @@ class TextClassification(EncoderTask):
 
     @staticmethod
     def default_preset(train_rows: int) -> str:
-        return "bilstm"
+        return "cnn"
 
     def adapt_to(self, dataset: Artifact, train: pa.Table, config: TrainConfig) -> None:
         if self.network.config.crf:
@@ -84,13 +84,11 @@ class TextClassification(EncoderTask):
     def batch_in_words(self, tokens: int) -> str:
         return f"{tokens:,} texts"
 
-    def defaults(self, train: Census, fine_tuning: bool, imported: bool) -> dict[str, Any]:
-        fitted = super().defaults(train, fine_tuning, imported)
+    def usual_batch(self, train: Census, imported: bool) -> int:
         if imported:
-            return fitted | {"batch_tokens": 16 if train.rows < 5000 else 32, "valid_every": 250}
-        # 64 for seven thousand rows, and 256 for a hundred thousand.
-        rows = 2 ** min(max(round(6 + 0.5 * math.log2(train.rows / 7000)), 4), 9)
-        return fitted | {"batch_tokens": rows, "dropout": 0.4, "dropout_epochs": 0}
+            return 16 if train.rows < 5000 else 32
+        # 64 for four thousand rows, and 256 for sixty thousand.
+        return 2 ** min(max(round(6 + 0.5 * math.log2(train.rows / 4000)), 4), 9)
 
     def loss(self, rows: pa.RecordBatch, smoothing: float, dropout: float) -> tuple[Tensor, Tensor]:
         self.network.dropout = dropout

@@ -1,17 +1,16 @@
 """Tagging. A word's scores are read at its first piece, and a CRF joins those of a text."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
-from s2s.models import PRESETS
 from s2s.ops import Packed
 from s2s.ops.packed import moved
 from s2s.schema import TAGS, TEXT, WORD_SIZES, schema_of
@@ -49,13 +48,6 @@ class Tagging(EncoderTask):
     def default_preset(train_rows: int) -> str:
         return "bilstm"
 
-    @classmethod
-    def create(cls, dataset: Artifact, preset: str, shape: Mapping[str, Any]) -> Self:
-        """Most Chinese words have two characters, so bigrams stand in for a dictionary."""
-        by_character = dataset.manifest.details["tokenizer"]["type"] == "char"
-        bigrams = {"bigrams": 32_749} if by_character and PRESETS[preset] != "encoder" else {}
-        return super().create(dataset, preset, {**bigrams, **shape})
-
     def adapt_to(self, dataset: Artifact, train: pa.Table, config: TrainConfig) -> None:
         seen: set[str] = set()
         for chunk in train[TAGS].chunks:
@@ -75,13 +67,10 @@ class Tagging(EncoderTask):
     def batch_in_words(self, tokens: int) -> str:
         return f"{tokens:,} words"
 
-    def defaults(self, train: Census, fine_tuning: bool, imported: bool) -> dict[str, Any]:
-        fitted = super().defaults(train, fine_tuning, imported)
+    def usual_batch(self, train: Census, imported: bool) -> int:
         # 1,024 for a hundred thousand words.
         words = 2 ** min(max(round(10 + 0.4 * math.log2(train.tokens / 1e5)), 7), 13)
-        if imported:
-            return fitted | {"batch_tokens": min(words, 512), "valid_every": 250}
-        return fitted | {"batch_tokens": words, "dropout": 0.4, "dropout_epochs": 0}
+        return min(words, 512) if imported else words
 
     def loss(self, rows: pa.RecordBatch, smoothing: float, dropout: float) -> tuple[Tensor, Tensor]:
         self.network.dropout = dropout
