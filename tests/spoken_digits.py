@@ -25,7 +25,8 @@ def texts():
     return {split: [shuffled.pop() for _ in range(count)] for split, count in SPLITS.items()}
 
 
-def dataset(data: Path, folder: Path):
+def dataset(data: Path, folder: Path, levels=(1,)):
+    """The clips take the `levels` in turn."""
     takes, draws = defaultdict(list), random.Random(1)
     with tarfile.open(data / "fsdd/fsdd.tar") as archive:
         for member in sorted(archive, key=lambda member: member.name):
@@ -36,8 +37,22 @@ def dataset(data: Path, folder: Path):
         rows = ["audio,text"]
         for number, text in enumerate(lines):
             samples = np.concatenate([draws.choice(takes[word]) for word in text.split()])
+            samples *= levels[number % len(levels)]
             soundfile.write(folder / f"{split}{number}.wav", samples, RATE)
             rows.append(f"{split}{number}.wav,{text}")
         (folder / f"{split}.csv").write_text("\n".join(rows) + "\n")
     tables = {split: folder / f"{split}.csv" for split in SPLITS}
     return s2s.tokenize(s2s.prepare("tts", **tables, output=folder / "raw"), output=folder / "ids")
+
+
+def alignment_figures(speeches):
+    """Shares of the texts, from the token that each step attends to most."""
+    paths = [(each.alignment_matrix.argmax(1), each.alignment_matrix.shape[1]) for each in speeches]
+    behind = [(np.maximum.accumulate(path) - path).max() for path, _ in paths]
+    return {
+        "stopped": np.mean([not each.cut for each in speeches]),
+        "never back": np.mean([most == 0 for most in behind]),
+        "never back by over a token": np.mean([most <= 1 for most in behind]),
+        "first word to last": np.mean([path[0] <= 2 and path[-1] >= n - 3 for path, n in paths]),
+        "weight on that token": np.mean([each.alignment_matrix.max(1).mean() for each in speeches]),
+    }
