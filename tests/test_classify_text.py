@@ -52,18 +52,20 @@ def test_every_part_of_a_long_text_is_read(run):
     assert all(set(second) < set(it.ids) for it in loaded.task.windows([first], [second]))
 
 
-def test_pairs_keep_their_order(tmp_path):
-    run = learn(pairs(tmp_path), steps=100)
+def test_pairs_keep_their_order(moods, tmp_path):
+    run = learn(pairs(tmp_path), steps=150)
     assert scored(run, "accuracy") == 100
     loaded = api.load(run)
     assert loaded.decode(["a bad film\tit was good", "it was good\ta bad film"]) == ["1", "0"]
     with pytest.raises(S2SError, match=r"line 2: .* one tab"):
         loaded.decode(["bad\tgood", "good"])
+    with pytest.raises(S2SError, match="the model takes pairs"):
+        api.decode(run, data=moods.path.parent / "raw")
 
 
 def test_a_tab_in_a_single_text_is_no_pair(run, tmp_path):
     assert api.load(run).decode("the film\twas great\t") == "1"
-    with pytest.raises(S2SError, match="trained on single texts"):
+    with pytest.raises(S2SError, match="the model takes single texts"):
         api.decode(run, data=pairs(tmp_path).path.parent / "raw")
 
 
@@ -73,6 +75,25 @@ def test_fine_tuning_keeps_the_rows_of_shared_labels(run, tmp_path):
     assert read_config(open_model(tuned))["labels"] == ["1", "so so"]
     old, new = (api.load(each).task.network.output.weight for each in (run, tuned))
     torch.testing.assert_close(new, old[1:])
+
+
+def test_models_with_other_labels_have_no_mean_and_no_score(run, tmp_path, caplog):
+    (tmp_path / "other.csv").write_text("text,label\n" + "good,x\nbad,y\nfair,z\n" * 3)
+    raw = api.prepare("classify", train="other.csv", valid="other.csv", test="other.csv")
+    tuned = learn(api.tokenize(raw, like=run), run.path, steps=1)
+    with pytest.raises(S2SError, match="different labels"):
+        api.average(run.path, tuned.path)
+    api.score(api.decode(run, data=raw))
+    assert "have none in common" in caplog.text
+
+
+def test_numbers_stand_for_an_imported_models_labels_alone(run):
+    task = api.load(run).task
+    task.labels = ["NEG", "POS"]
+    assert task.names_among(["1", "0"]) == ["NEG", "POS"]
+    task.numbered = True
+    assert task.names_among(["1", ""]) == ["0", "1"]
+    assert task.names_among(["1", "2"]) == task.names_among(["POS"]) == ["NEG", "POS"]
 
 
 @pytest.mark.parametrize("body", ["lstm", "transformer-tiny"])
@@ -87,7 +108,7 @@ def test_transfer_from_a_language_model(body, tmp_path):
 
 
 def test_resuming_is_exact(moods):
-    options = {"set": {"dropout": 0.3, "schedule": "fixed"}}
+    options = {"set": {"dropout": 0.3, "schedule": "fixed", "warmup_steps": 0}}
     whole = learn(moods, steps=8, output="whole", **options)
     learn(moods, steps=4, output="halves", **options)
     halves = learn(moods, steps=8, output="halves", **options)

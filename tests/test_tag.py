@@ -3,10 +3,12 @@
 import json
 
 import pytest
-from labelled import CHINESE, learn, scored, sentences, tokenized
+import torch
+from labelled import CHINESE, NAMES, learn, scored, sentences, tokenized
 
 import s2s as api
 from s2s.errors import S2SError
+from s2s.store.shards import read_table
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +44,25 @@ def test_raw_text_gives_entities_with_offsets(s2s, run):
 
 def test_given_words_get_a_tag_each(run):
     assert api.load(run).decode("we saw Bob Lee", split_words=True) == "O O B-PER I-PER"
+
+
+def test_plain_text_as_a_test_set_and_for_self_training(run, tmp_path):
+    (tmp_path / "plain.txt").write_text("we saw Ann\nBob likes Paris.\n")
+    guessed = api.decode(run, data=api.prepare("tag", test="plain.txt"))
+    first, second = read_table(guessed, "test")["output"].to_pylist()
+    assert first == "PER 7 10 Ann" and "Paris." not in second
+    with pytest.raises(S2SError, match="--split-words"):
+        api.prepare("tag", train=guessed, held_out=0)
+    again = api.prepare("tag", train=api.decode(run, "plain.txt", split_words=True), held_out=0)
+    assert read_table(again, "train")["tags"][0].as_py() == "O O B-PER"
+
+
+def test_a_new_type_leaves_what_the_crf_has_learnt(run, tmp_path):
+    data = sentences(tmp_path, NAMES | {"MISC": ["film plot"]}, like=run)
+    tuned = learn(data, run.path, steps=1, set={"learning_rate": 1e-9})
+    old, new = (api.load(each).task for each in (run, tuned))
+    kept = [*map(new.labels.index, old.labels), -1]
+    torch.testing.assert_close(new.transitions()[kept][:, kept], old.transitions())
 
 
 def test_unspaced_chinese(tmp_path):

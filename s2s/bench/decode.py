@@ -17,7 +17,7 @@ from s2s.bench.memory import memory_measures
 from s2s.bench.result import Measure, Result
 from s2s.errors import S2SError
 from s2s.progress import progress
-from s2s.schema import AUDIO, OUTPUT
+from s2s.schema import AUDIO, LABEL, OUTPUT, TAGS
 from s2s.stages.convert import resolve
 from s2s.stages.decode_inputs import GIVEN, Input, open_input
 from s2s.stages.decode_outputs import Failures
@@ -122,7 +122,12 @@ def bench_decode(
         latencies = [1000 * timed(block)[0] for block in singles]
     memory = memory_measures()
     texts = [output.text for output in outputs]
-    tokens = sum(map(len, loaded.task.tokenizer.encode_target([texts[row] for row in filled])))
+    schema, tokenizer = loaded.task.schema, loaded.task.tokenizer
+    # Labels are no measure of the work, and what was read is.
+    if schema.reference in (LABEL, TAGS) and not loaded.hears:
+        tokens = sum(map(len, tokenizer.encode([inputs[row] for row in filled])))
+    else:
+        tokens = sum(map(len, tokenizer.encode_target([texts[row] for row in filled])))
     speed, latency = _rate(tokens, seconds), Measure(median(latencies), "time")
     audio = sum(output.duration for output in outputs) if loaded.hears else None
     gated = {"rtfx": _rate(audio, seconds)} if audio else {"tokens_per_second": speed}
@@ -206,7 +211,10 @@ def _read(source: Input, max_lines: int | None) -> pa.Table:
 
 
 def _quality(model: Model, table: pa.Table, texts: list[str]) -> dict[str, dict[str, Any]]:
-    if model.task.schema.scores_input or model.task.schema.reference not in table.column_names:
+    schema = model.task.schema
+    if schema.scores_input or schema.reference not in table.column_names:
+        return {}
+    if not any(reference.as_py() for reference in table[schema.reference]):
         return {}
 
     table = table.drop_columns(AUDIO) if model.hears else table

@@ -100,9 +100,13 @@ class Symptoms:
         )
         self._rows, self._errors, self._first_error = 0, 0, ""
         self._found: dict[_Symptom, tuple[int, int]] = {}  # First row, and number of rows.
+        self._labels = (set[str](), set[str]()) if task == "classify" and not lowercase else None
 
     def add(self, output: Segment, reference: str) -> None:
         self._rows += 1
+        if self._labels:
+            self._labels[0].add(output.text.strip())
+            self._labels[1].add(reference.strip())
         if output.error:
             self._errors += 1
             self._first_error = self._first_error or f"{self._rows}: {printable(output.error):.200}"
@@ -116,6 +120,12 @@ class Symptoms:
             yield (
                 f"{name}:{self._first_error}; {self._errors:,} of {self._rows:,} rows could not be "
                 "decoded, and count as empty output"
+            )
+        if self._labels and self._labels[0].isdisjoint(self._labels[1]):
+            ours, theirs = (" ".join(map(repr, sorted(it)[:5])) for it in self._labels)
+            yield (
+                f"{name}: its labels ({ours}) and the references' ({theirs}) have none in common; "
+                "name them alike"
             )
         for symptom, (first, count) in self._found.items():
             if count > symptom.harmless_share * self._rows:

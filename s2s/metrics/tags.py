@@ -19,7 +19,7 @@ def paired_tags(hypothesis: str, reference: str, where: str = "") -> tuple[list[
     if len(given) != len(wanted):
         raise S2SError(
             f"{where or 'an output'} has {len(given):,} tags, but its reference has "
-            f"{len(wanted):,}; each word needs one, in both"
+            f"{len(wanted):,}; each word needs one, as `decode --split-words` gives"
         )
     return given, wanted
 

@@ -33,12 +33,7 @@ class _Families(Mapping[str, type[Network]]):
         return resolve_name(_CLASSES[family])
 
     def __iter__(self) -> Iterator[str]:
-        for family in _CLASSES:
-            try:  # TEMPORARY
-                self[family]
-            except Exception:
-                continue
-            yield family
+        return iter(_CLASSES)
 
     def __len__(self) -> int:
         return len(_CLASSES)

@@ -42,9 +42,10 @@ class TextEncoder(Network, ABC):
     def set_head(self, width: int) -> None:
         """Ends `__init__`. `width` is that of summaries and states."""
         self.width, labels = width, self.config.labels
-        self.output = nn.Linear(width, labels) if labels else None
+        # An absent head keeps its place too, so that the weights have one order on resume.
+        self.register_module("output", nn.Linear(width, labels) if labels else None)
         edges = torch.zeros(labels + 1, 1, labels + 1)  # No matrix, which Muon would take it for.
-        self.transitions = nn.Parameter(edges) if self.config.crf else None
+        self.register_parameter("transitions", nn.Parameter(edges) if self.config.crf else None)
 
     def spell(self, pieces: Sequence[str]) -> None:
         """Shows a new network the text of each token."""

@@ -30,6 +30,9 @@ from s2s.store.publish import Draft, Recipe, publish
 log = logging.getLogger(__name__)
 
 REVISION = 1
+_MUST_MATCH = {"family": "shapes", "model": "shapes", "tokenizer": "tokenizers"} | {
+    name: name for name in ("labels", "speakers")
+}
 DEFAULT_BEST = 3
 
 
@@ -110,9 +113,10 @@ def _check_alike(model: Artifact, newest: Artifact) -> None:
     # An imported model leaves out the settings that it has no use for; its fine-tunings list all.
     shape, their_shape = ours.get("model", {}), theirs.get("model", {})
     ours["model"], theirs["model"] = their_shape | shape, shape | their_shape
-    for key in ("family", "model", "tokenizer"):
+    for config in (ours, theirs):
+        config["speakers"] = config.get("voice", {}).get("speakers")
+    for key, what in _MUST_MATCH.items():
         if ours.get(key) != theirs.get(key):
-            what = "tokenizers" if key == "tokenizer" else "shapes"
             raise S2SError(
                 f"{model.path} and {newest.path} have different {what}, so they have no mean"
             )

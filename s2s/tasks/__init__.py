@@ -1,6 +1,5 @@
 """One module for each task, and one row in the table here. Each is imported when it is wanted."""
 
-from contextlib import suppress
 from pkgutil import resolve_name
 from typing import Any
 
@@ -56,11 +55,7 @@ def class_of(model: Artifact, data: Artifact | None = None) -> TaskClass:
 
 
 def every_class() -> list[TaskClass]:
-    found = []
-    for name in [*TASKS.values(), *BY_INPUT.values(), *BY_FAMILY.values()]:
-        with suppress(ImportError):  # TEMPORARY
-            found.append(resolve_name(name))
-    return found
+    return list(map(resolve_name, [*TASKS.values(), *BY_INPUT.values(), *BY_FAMILY.values()]))
 
 
 def load_task(model: Artifact) -> Decodable:

@@ -21,7 +21,7 @@ from s2s.schema import TEXT, TaskSchema, schema_for
 from s2s.search.workers import MIN_ROWS, together, worker_count
 from s2s.store.artifact import Artifact
 from s2s.store.model import CONFIG
-from s2s.tasks.classify.labelling import relabelled
+from s2s.tasks.classify.labelling import relabelled, shared_rows
 from s2s.tasks.decoding import Decoder, Rows
 from s2s.tasks.network import NetworkTask
 from s2s.text.tokenizer import list_characters
@@ -132,16 +132,27 @@ class EncoderTask(NetworkTask):
 
     def set_labels(self, labels: list[str]) -> None:
         """Give the network a head for them, which keeps what it knows of any of them."""
-        network = self.network
-        if set(labels) == set(self.labels):
+        network, known = self.network, self.labels
+        if set(labels) == set(known):
             return
-        old = network.output
-        network.config = network.config.model_copy(update={"labels": len(labels)})
+        old, transitions = network.output, network.transitions
+        head = {"labels": len(labels)} | (
+            self.usual_head if known and self.tokenizer.imported else {}
+        )
+        network.config = network.config.model_copy(update=head)
         network.set_head(network.width)
         assert network.output
         nn.init.zeros_(network.output.bias)
-        if old and self.labels:
-            relabelled(network.output, labels, old, self.labels)
+        if old and known:
+            relabelled(network.output, labels, old, known)
+            log.info(
+                "%d of the %d labels are the model's own", len({*labels} & {*known}), len(labels)
+            )
+        if transitions is not None and network.transitions is not None and known:
+            ours, theirs = map(torch.tensor, shared_rows([*labels, None], [*known, None]))
+            network.transitions.data[ours[:, None], 0, ours] = transitions.data[theirs, 0][
+                :, theirs
+            ]
         self.labels = labels
 
     def around_input(self) -> tuple[list[int], list[int]]:

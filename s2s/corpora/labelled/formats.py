@@ -17,7 +17,7 @@ from s2s.corpora.rows import Reading, Row
 from s2s.corpora.speech.inputs import Input, place_of
 from s2s.corpora.speech.stores import Disk, Place
 from s2s.errors import S2SError, unknown_name
-from s2s.schema import LABEL, OUTPUT, SPLITS, TEXT_PAIR, TaskSchema, schema_for
+from s2s.schema import LABEL, OUTPUT, SPLITS, TAGS, TEXT_PAIR, TaskSchema, schema_for
 from s2s.store.artifact import Artifact
 from s2s.store.inputs import InputFile
 from s2s.store.manifest import hash_file, hash_value
@@ -111,7 +111,10 @@ class Finder:
         """Training drops its rows that have no label, with that reason. No score could use them."""
         reference, file = self._schema.reference, corpus.files[0]
         labelled = corpus.format == FOLDER
-        labelled = labelled or any(row[reference] for row in corpus.read(reading.afresh()))
+        # GLUE's test files, as the Hugging Face hub has them, give -1 for every label.
+        blanks = {""} if corpus.split != "test" or "-1" in self._trained else {"", "-1"}
+        rows = corpus.read(reading.afresh())
+        labelled = labelled or any(row[reference] not in blanks for row in rows)
         hint = "; tabs or spaces go between a word and its tag" * (corpus.format == "conll")
         paired = None
         for row in corpus.read(reading):
@@ -121,6 +124,7 @@ class Finder:
             if corpus.split == "train" and reference == LABEL:
                 self._trained.add(row[LABEL])
             if not labelled:
+                row[reference] = ""
                 reading.note(f"rows with no {reference}, which can be decoded but not scored")
             elif not row[reference] and corpus.split != "train":
                 reading.note(f"rows skipped for having no {reference}")
@@ -141,9 +145,16 @@ class Finder:
                 f"give {self._task} hypotheses or a dataset, of text"
             )
 
+        as_words = artifact.manifest.options.get("split_words")
+
         def read(reading: Reading) -> Iterator[Row]:
             for row in stored_rows(artifact, split):
                 if kind == "hypotheses":
+                    if schema.reference == TAGS and not (as_words or row.get(TAGS)):
+                        raise S2SError(
+                            f"{artifact}: holds entities, and no tag for each word; put spaces "
+                            "between the words, and decode them with --split-words"
+                        )
                     row[schema.reference] = row.pop(OUTPUT)
                 yield dict.fromkeys(schema.columns[2:], "") | row
 

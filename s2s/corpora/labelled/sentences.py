@@ -1,6 +1,7 @@
 """Sentences with a tag for each word: CoNLL, and JSONL with a list of each."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from s2s.corpora.columns import column_key, first_of, metadata_places, place_of
@@ -12,10 +13,12 @@ from s2s.corpora.tables import shown
 from s2s.errors import S2SError
 from s2s.schema import TAGS, TEXT
 from s2s.store.inputs import InputFile
+from s2s.text.entities import OUTSIDE, is_prefixed
 
 _WORDS = ("tokens", "words", "chars", "characters", TEXT, "sentence")
 _TAGS = (TAGS, "ner_tags", "ner", "labels", "label", "upos", "pos_tags")
 _UNBROKEN_WORDS = 2000
+_SAMPLED_LINES = 1000
 
 
 def tagged_row(words: Sequence[str], tags: Sequence[str], reading: Reading) -> Row:
@@ -44,8 +47,22 @@ def read_jsonl(file: InputFile, expected: Expected, reading: Reading) -> Iterato
 
 
 def detect(file: InputFile, expected: Expected, reading: Reading) -> str:
-    first = next(filter(None, map(str.strip, file.lines(reading.encoding))), "")
-    return "jsonl" if first.startswith('{"') else "conll"
+    """Plain sentences are only for `--test`, where CoNLL shows itself by its tags or its shape."""
+    sample = "\n".join(islice(file.lines(reading.encoding), _SAMPLED_LINES)).strip()
+    if sample.startswith('{"'):
+        return "jsonl"
+    if expected.required or reading.columns:
+        return "conll"
+    lines = [line.split() for line in sample.split("\n")]
+    filled = [cells for cells in lines if cells and not cells[0].startswith("#")]
+    tagged = sum(len(cells) > 1 and any(map(_is_tag, cells)) for cells in filled)
+    even = len(set(map(len, filled))) == 1 and (not all(lines) or "\t" in sample)
+    return "conll" if even or 2 * tagged > len(filled) else "text"
+
+
+def _is_tag(cell: str) -> bool:
+    """`I` alone is more often a word."""
+    return cell == OUTSIDE or (len(cell) > 2 and is_prefixed(cell))
 
 
 def _row_in(record: dict[str, Any], where: str, expected: Expected, reading: Reading) -> Row:

@@ -42,8 +42,13 @@ def relabelled(
     output: nn.Linear, names: Sequence[object], old: nn.Linear, old_names: Sequence[object]
 ) -> nn.Linear:
     """`output`, given the rows of `old` for the labels that they share."""
-    rows = {name: row for row, name in enumerate(old_names)}
-    ours = [row for row, name in enumerate(names) if name in rows]
-    theirs = [rows[names[row]] for row in ours]
+    ours, theirs = shared_rows(names, old_names)
     output.weight[ours], output.bias[ours] = old.weight[theirs], old.bias[theirs]
     return output
+
+
+def shared_rows(names: Sequence[object], others: Sequence[object]) -> tuple[list[int], list[int]]:
+    """The places in each of the names that both have."""
+    rows = {name: row for row, name in enumerate(others)}
+    ours = [row for row, name in enumerate(names) if name in rows]
+    return ours, [rows[names[row]] for row in ours]

@@ -1,7 +1,8 @@
 """Classification of texts and pairs of texts. A long one's logits are the mean of its windows'."""
 
+import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, pairwise
@@ -24,6 +25,8 @@ from s2s.tasks.decoding import Rows
 from s2s.tasks.encoding import EncoderTask, LabelDecoder
 from s2s.training.config import TrainConfig
 from s2s.training.task import Census, Output, Sizes
+
+log = logging.getLogger(__name__)
 
 _SCHEMA = schema_of("classify", TEXT)
 
@@ -55,13 +58,16 @@ class Window(NamedTuple):
 class TextClassification(EncoderTask):
     pairs: bool | None = field(default=None, kw_only=True)
     """Whether it was trained on pairs, where that is known."""
+    numbered: bool = field(default=True, kw_only=True)
+    """Whether data may name its labels by their rows, as it may for an imported model."""
 
     name = "classify"
     schema = _SCHEMA
     Options = ClassifyOptions
     columns: ClassVar[tuple[str, ...]] = (*_SCHEMA.token_columns, LABEL)
-    stored = ("pairs",)
+    stored = ("pairs", "numbered")
     usual_head: ClassVar = {"crf": False}
+    _said_numbers = False
 
     @staticmethod
     def default_preset(train_rows: int) -> str:
@@ -73,8 +79,20 @@ class TextClassification(EncoderTask):
         labels = sorted(train[LABEL].unique().to_pylist())
         if len(labels) < 2:
             raise S2SError(f"{dataset}: every training text is {labels[0]!r}; add another class")
+        self.labels, self.numbered = self.names_among(labels), False
         self.set_labels(labels)
         self.pairs = any(len(chunk.flatten()) for chunk in train[self.columns[1]].chunks)
+
+    def names_among(self, references: Iterable[str]) -> list[str]:
+        """Its labels as data with these references has them, which may be as numbers."""
+        given, numbers = set(references) - {""}, list(map(str, range(len(self.labels))))
+        if not (self.numbered and given and given <= set(numbers) - set(self.labels)):
+            return self.labels
+        if not self._said_numbers:
+            meanings = ", ".join(map(" = ".join, zip(numbers[:8], self.labels, strict=False)))
+            log.warning("the data's labels are taken as the model's numbers: %s", meanings)
+            self._said_numbers = True
+        return numbers
 
     def sizes(self, rows: pa.RecordBatch) -> Sizes:
         """A token is a row."""
@@ -143,7 +161,8 @@ class Classifier(LabelDecoder):
             self.windowed += len({window.row for window in windows if window.share < 1})
             sizes = [len(window.ids) for window in windows]
             logits = task.in_batches(sizes, lambda part: task.window_logits(windows[part]))
-            best = ranked(averaged(logits, windows, len(filled)), task.labels, self.options.n_best)
+            names = task.names_among(rows.get(LABEL, ()))
+            best = ranked(averaged(logits, windows, len(filled)), names, self.options.n_best)
             found = dict(zip(filled, best, strict=True))
         for row in range(len(firsts)):
             label, score, more = found.get(row) or ("", 0.0, {PROBABILITIES: []})
@@ -155,8 +174,13 @@ class Classifier(LabelDecoder):
         pairs = task.pairs if asked is None else asked
         wanted = any("entail" in it.lower() for it in task.labels) if pairs is None else pairs
         if TEXT_PAIR in rows:
-            if pairs is False and any(rows[TEXT_PAIR]):
-                raise S2SError("the data has pairs, and the model was trained on single texts")
+            has = any(rows[TEXT_PAIR])
+            if has != wanted and (pairs is not None or wanted):
+                kinds = ("single texts", "pairs")
+                raise S2SError(
+                    f"the data has {kinds[has]}, and the model takes {kinds[wanted]}; "
+                    f"to decode it anyway, give {'--pairs' if has else '--no-pairs'}"
+                )
             return texts, rows[TEXT_PAIR]
         if not wanted:
             return texts, [""] * len(texts)

@@ -41,16 +41,22 @@ class Tagger(LabelDecoder):
     def decode(
         self, rows: Rows, numbers: Sequence[int], force_prefixes: Sequence[str]
     ) -> Iterator[Output]:
-        task, texts, given = self.task, rows[TEXT], self.options.split_words or TAGS in rows
-        if task.splitting == "given" and not given:
+        task, texts = self.task, rows[TEXT]
+        as_words = [
+            self.options.split_words or bool(it) for it in rows.get(TAGS, [""] * len(texts))
+        ]
+        if task.splitting == "given" and not all(as_words):
             raise S2SError(
                 "this model was trained on segmented words; put spaces between them, and add "
                 "--split-words"
             )
-        spans = [word_spans(text, "given" if given else task.splitting) for text in texts]
+        spans = [
+            word_spans(text, "given" if given else task.splitting)
+            for text, given in zip(texts, as_words, strict=True)
+        ]
         words = [[text[a:b] for a, b in own] for text, own in zip(texts, spans, strict=True)]
         found = self._paths(texts, words)
-        for text, own in zip(texts, spans, strict=True):
+        for text, own, given in zip(texts, spans, as_words, strict=True):
             tags, sureness, score = next(found) if own else ([], [], 0.0)
             marked = [
                 {TEXT: text[own[a][0] : own[b - 1][1]], LABEL: kind}
