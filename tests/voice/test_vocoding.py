@@ -20,7 +20,11 @@ WAVENET = {"model.cycle_layers": 2, "model.hop": 16, "model.bands": 8, "model.pi
 def dataset(tmp_path_factory):
     """Some clips are shorter than an excerpt."""
     folder, tables = tmp_path_factory.mktemp("vocoding"), {}
-    for split, lengths in [("train", [9000, 2200, 9500]), ("valid", [2000]), ("test", [3000, 1900])]:
+    for split, lengths in [
+        ("train", [9000, 2200, 9500]),
+        ("valid", [2000]),
+        ("test", [3000, 1900]),
+    ]:
         rows = ["audio,text"]
         for size in lengths:
             text = tones.sentence(3, size)

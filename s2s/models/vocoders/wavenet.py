@@ -94,7 +94,11 @@ class WaveNet(TrainedVocoder):
         levels = mu_law_encoding(samples[:, margin:-margin].clamp(-1, 1), LEVELS)
         conditions = self.conditions(Packed.joining(list(mels))).unflatten(0, mels.shape[:2])
         loss, plain = ops.active().output_loss(
-            self.read(levels, conditions), self.output.weight, self.output.bias, levels.flatten(), 0
+            self.read(levels, conditions),
+            self.output.weight,
+            self.output.bias,
+            levels.flatten(),
+            0.0,
         )
         return loss / levels.shape[1], plain / levels.shape[1]
 
