@@ -1,5 +1,6 @@
 """Every task trains, resumes and decodes on a GPU, and its models move between devices."""
 
+import labelled
 import pytest
 import tones
 from runs import log_of
@@ -100,3 +101,10 @@ def test_classification(tmp_path):
     (tmp_path / "all.csv").write_text("\n".join(["audio,label", *rows]))
     data = s2s.tokenize(s2s.prepare("classify", train="all.csv", valid="all.csv"))
     assert on_both(resumed(data, 80), ["0.wav", "1.wav"]) == [*tones.WORDS][:2]
+
+
+@pytest.mark.parametrize("model", ["cnn", "bilstm", "transformer-tiny"])
+@pytest.mark.parametrize("corpus", [labelled.pairs, labelled.sentences])
+def test_labelling_text(corpus, model, tmp_path):
+    run = resumed(corpus(tmp_path), 40, model=model, settings=labelled.SHAPES[model])
+    assert len(on_both(run, ["we saw Ann\tit was good", "in New York\ta bad film"])) == 2
