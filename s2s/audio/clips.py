@@ -3,7 +3,7 @@
 import hashlib
 
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
 
 from s2s.audio.features import Features
 from s2s.audio.mel import Mel
@@ -16,7 +16,9 @@ again only an epoch later."""
 
 
 class Clips:
-    def __init__(self, features: Features | Mel, processes: int = 1) -> None:
+    def __init__(self, features: Features | Mel, processes: int | None = None) -> None:
+        if processes is None:
+            processes = distributed.get_world_size() if distributed.is_initialized() else 1
         self._features, self._room = features, KEPT_BYTES // processes
         self._kept: dict[tuple[bytes, float], Tensor] = {}
 

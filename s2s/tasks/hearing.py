@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 import torch.nn.functional as F
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 
 from s2s.audio.augment import augmented, draw_speed
 from s2s.audio.clips import Clips
@@ -39,8 +39,8 @@ class HearingTask(NetworkTask):
     made_for = "audio"
 
     @classmethod
-    def read_parts(cls, model: Artifact) -> tuple[dict[str, Any], dict[str, Any]]:
-        parts, config = super().read_parts(model)
+    def read_parts(cls, model: Artifact, of: str = "") -> tuple[dict[str, Any], dict[str, Any]]:
+        parts, config = super().read_parts(model, of)
         return parts | {"longest_seconds": config.get("longest_seconds", 0.0)}, config
 
     def own_config(self) -> dict[str, Any]:
@@ -109,8 +109,7 @@ class HearingTask(NetworkTask):
 
     @cached_property
     def _clips(self) -> Clips:
-        processes = distributed.get_world_size() if distributed.is_initialized() else 1
-        return Clips(self.features, processes)
+        return Clips(self.features)
 
     @cached_property
     def _cost(self) -> int:

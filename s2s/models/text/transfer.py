@@ -32,17 +32,17 @@ class LmEncoder(TextEncoder):
         if config.family not in FAMILIES:
             raise unknown_name("model family", config.family, FAMILIES)
         family = FAMILIES[config.family]
-        self.body: Any = body or family(family.Config.parse(config.body), vocab_size)
-        self.body.output = self.body.output_bias = None
-        self.longest = self.body.longest_output(1)
-        self.norm = nn.LayerNorm(self.body.config.width)
-        self.set_head(3 * self.body.config.width)
+        body = body or family(family.Config.parse(config.body), vocab_size)
+        body.output = body.output_bias = None
+        self.body: Any = body
+        self.longest = body.longest_output(1)
+        self.norm = nn.LayerNorm(body.config.width)
+        self.set_head(3 * body.config.width)
 
     @classmethod
     def around(cls, family: str, body: Seq2Seq) -> Self:
-        return cls(
-            LmEncoderConfig(family=family, body=body.config.model_dump()), body.vocab_size, body
-        )
+        config = LmEncoderConfig.parse({"family": family, "body": body.config.model_dump()})
+        return cls(config, body.vocab_size, body)
 
     def states(self, tokens: Packed) -> Tensor:
         x, lasts = self._read(tokens), (tokens.offsets[1:] - 1).repeat_interleave(tokens.lengths)

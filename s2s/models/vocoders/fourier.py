@@ -54,8 +54,8 @@ class FourierVocoder(TrainedVocoder):
             ConvNext(width, 3 * width, config.kernel) for _ in range(config.layers)
         )
         for layer in self.layers:  # A frame's own bands matter most.
-            layer.filters.data *= 0.3
-            layer.filters.data[config.kernel // 2] += 1
+            filters: Any = layer.filters
+            filters.data.mul_(0.3)[config.kernel // 2] += 1
         self.norm, self.output = nn.LayerNorm(width), nn.Linear(width, config.window // 2 + 1)
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)

@@ -132,7 +132,8 @@ class Autoregressive(Voice):
         limits = (seconds * config.sample_rate / (config.hop * config.reduction)).ceil()
         state, rows = self.start(memory), torch.arange(len(ids))
         previous = memory.values.new_full((len(ids), config.bands), SILENCE)
-        stopped, taken = torch.zeros(len(ids), dtype=torch.bool), []
+        stopped = torch.zeros(len(ids), dtype=torch.bool)
+        taken: list[tuple[Tensor, Tensor, Tensor]] = []
         while len(rows):
             inputs = self._read(previous, torch.tensor([len(taken)], device=device), seed)
             written, stops = self._write(state.step(inputs))

@@ -96,7 +96,8 @@ class TextClassification(EncoderTask):
 
     def sizes(self, rows: pa.RecordBatch) -> Sizes:
         """A token is a row."""
-        lengths = sum(rows[name].value_lengths().to_numpy() for name in _SCHEMA.token_columns) + 2
+        first, second = (rows[name].value_lengths().to_numpy() for name in _SCHEMA.token_columns)
+        lengths = first + second + 2
         return Sizes(np.ones_like(lengths), lengths, lengths)
 
     def batch_in_words(self, tokens: int) -> str:

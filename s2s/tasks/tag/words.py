@@ -43,7 +43,7 @@ def allowed_moves(tags: Sequence[str], scheme: str) -> np.ndarray:
     """Whether each tag may come before each other. The last row and column are a text's edge."""
     if scheme == PLAIN:
         return np.ones((len(tags) + 1, len(tags) + 1), bool)
-    first, inner, last, _ = SCHEMES[scheme]
+    first, inner, last, _ = list(SCHEMES[scheme])
     prefixes, kinds = map(np.array, zip(*map(split_tag, [*tags, OUTSIDE]), strict=True))
     is_open, continues = np.isin(prefixes, [first, inner]), np.isin(prefixes, [inner, last])
     goes_on = is_open[:, None] & (kinds[:, None] == kinds)

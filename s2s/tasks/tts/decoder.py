@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -138,7 +138,7 @@ class SpeechDecoder:
         )
 
 
-def _vocoder(given: object, wanted: MelSettings, device: torch.device) -> Vocoder:
+def _vocoder(given: Any, wanted: MelSettings, device: torch.device) -> Vocoder:
     if given is None:
         return GriffinLim(wanted)
     if not isinstance(given, Vocoder):

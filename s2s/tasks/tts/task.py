@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor, distributed
+from torch import Tensor
 
 from s2s.audio.clips import Clips
 from s2s.audio.mel import Mel, mel_of
@@ -150,7 +150,7 @@ class Synthesis(NetworkTask):
 
     @cached_property
     def _clips(self) -> Clips:
-        return Clips(self.mel, distributed.get_world_size() if distributed.is_initialized() else 1)
+        return Clips(self.mel)
 
 
 def _id_counts(rows: pa.RecordBatch) -> np.ndarray:

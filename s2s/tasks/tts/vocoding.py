@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 from pydantic import Field
-from torch import Tensor, distributed
+from torch import Tensor
 
 from s2s.audio.augment import draw_speed
 from s2s.audio.clips import Clips
@@ -134,8 +134,8 @@ class Vocoding(NetworkTask):
     @cached_property
     def _clips(self) -> Clips:
         rate = self.network.config.sample_rate
-        samples = features_of(FeatureSettings(features="waveform", sample_rate=rate))
-        return Clips(samples, distributed.get_world_size() if distributed.is_initialized() else 1)
+        samples = features_of(FeatureSettings.parse({"features": "waveform", "sample_rate": rate}))
+        return Clips(samples)
 
 
 @dataclass
