@@ -50,7 +50,7 @@ class Synthesis(NetworkTask):
 
     @staticmethod
     def default_preset(train_rows: int) -> str:
-        return "voice-small" if train_rows < 10_000 else "voice-base"
+        return "voice-small"
 
     @classmethod
     def create(cls, dataset: Artifact, preset: str, shape: Mapping[str, Any]) -> Self:
