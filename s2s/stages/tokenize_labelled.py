@@ -53,5 +53,4 @@ def write_splits(
     return own | {"labels": sorted(labels - {""})}
 
 
-def report(details: dict[str, Any], schema: TaskSchema) -> None:
-    tokenize_text.report(details, schema)
+report = tokenize_text.report

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
@@ -154,6 +155,10 @@ class EncoderTask(NetworkTask):
                 :, theirs
             ]
         self.labels = labels
+
+    @cached_property
+    def label_ids(self) -> dict[str, int]:
+        return {label: id_ for id_, label in enumerate(self.labels)}
 
     def around_input(self) -> tuple[list[int], list[int]]:
         if isinstance(self.network, LmEncoder):

@@ -14,6 +14,7 @@ MARGIN = OVERLAP // 2
 
 
 class TrainedVocoder(Network, Vocoder):
+    made_for = "vocoding"
     Config: ClassVar[type[MelSettings]]
     excerpt: int
     """How many frames of a clip it learns from at a time."""

@@ -33,6 +33,7 @@ class Spoken:
 class Voice(Network, ABC):
     """Each sequence of ids ends with the end token. Speakers are one number for each sequence."""
 
+    made_for = "speaking"
     Config: ClassVar[type[VoiceConfig]]
     speaker_embedding: nn.Embedding
     """A subclass makes it, with a row for each of `config.speakers`."""

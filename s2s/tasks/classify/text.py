@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain, pairwise
 from typing import ClassVar, NamedTuple
 
@@ -112,7 +111,7 @@ class TextClassification(EncoderTask):
     def loss(self, rows: pa.RecordBatch, smoothing: float, dropout: float) -> tuple[Tensor, Tensor]:
         self.network.dropout = dropout
         windows = self.windows(*(rows[name].to_pylist() for name in _SCHEMA.token_columns))
-        ids = self._ids
+        ids = self.label_ids
         labels = torch.tensor([ids.get(label, len(ids)) for label in rows[LABEL].to_pylist()])
         logits = averaged(self.window_logits(windows), windows, len(rows))
         return label_loss(logits, moved(labels, self.device), smoothing)
@@ -140,10 +139,6 @@ class TextClassification(EncoderTask):
             firsts = torch.tensor([it.first for it in windows]).repeat_interleave(tokens.lengths)
             segments = moved((tokens.positions() >= firsts).long(), self.device)
         return self.logits(self.network.summaries(tokens.to(self.device), segments))
-
-    @cached_property
-    def _ids(self) -> dict[str, int]:
-        return {label: id_ for id_, label in enumerate(self.labels)}
 
 
 class Classifier(LabelDecoder):

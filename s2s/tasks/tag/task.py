@@ -120,13 +120,9 @@ class Tagging(EncoderTask):
     def _barred(self) -> Tensor:
         return torch.from_numpy(~allowed_moves(self.labels, self.scheme))
 
-    @cached_property
-    def _ids(self) -> dict[str, int]:
-        return {label: id_ for id_, label in enumerate(self.labels)}
-
     def _tag_ids(self, text: str) -> list[int]:
         """Well-formed, in the model's scheme. A type that training never saw gets the first tag."""
         tags = text.split()
         if self.scheme != PLAIN:
             tags = tags_of(entities(tags), len(tags), self.scheme)
-        return [self._ids.get(tag, 0) for tag in tags]
+        return [self.label_ids.get(tag, 0) for tag in tags]

@@ -15,7 +15,6 @@ from s2s.audio.clips import Clips
 from s2s.audio.mel import Mel, mel_of
 from s2s.audio.settings import Augmentation
 from s2s.errors import S2SError
-from s2s.models import FAMILIES, PRESETS
 from s2s.models.voice.voice import Voice
 from s2s.ops import Packed
 from s2s.schema import AUDIO, DURATION, schema_of
@@ -42,6 +41,7 @@ class Synthesis(NetworkTask):
     longest_text: int = 0
     """The most ids in a text that it was trained on."""
 
+    made_for = Voice.made_for
     name = "tts"
     schema = schema_of("tts")
     columns: ClassVar[tuple[str, ...]] = (AUDIO, DURATION, "text_ids", "speaker")
@@ -54,8 +54,6 @@ class Synthesis(NetworkTask):
 
     @classmethod
     def create(cls, dataset: Artifact, preset: str, shape: Mapping[str, Any]) -> Self:
-        if not issubclass(FAMILIES[PRESETS[preset]], Voice):
-            raise S2SError(f"{preset} is not a model that speaks; try {cls.default_preset(0)}")
         return cls(**cls.new_parts(dataset, preset, {**shape, "speakers": 1}))
 
     @classmethod

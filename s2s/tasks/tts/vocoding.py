@@ -50,6 +50,7 @@ class Vocoding(NetworkTask):
 
     network: TrainedVocoder
 
+    made_for = TrainedVocoder.made_for
     name = "tts"
     schema = schema_of("tts")
     columns: ClassVar[tuple[str, ...]] = (AUDIO, DURATION)
